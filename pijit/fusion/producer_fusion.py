@@ -29,6 +29,7 @@ from pijit.fusion.lower.forms import (
     count,
     is_skinny_product,
     moving_axes,
+    pairwise_ops,
     term_count,
 )
 from pijit.fusion.lower.index_maps import reach
@@ -80,6 +81,9 @@ def choose(
 ) -> Choices:
     choices = Choices({v for op in block.ops for v in op.results if v in exported})
     cheap = _cheap_ops(block, forms, target.recomputed_weight)
+    pairwise = {
+        each for op in forms if forms[op] is Form.PAIRS for each in pairwise_ops(op, target)
+    }
     demands: dict[Value, list[Demand]] = defaultdict(list)
     for position, op in reversed(list(enumerate(block.ops))):
         if op.exit:
@@ -104,7 +108,10 @@ def choose(
             if not wanted and not can_warn(op):
                 choices.dead.add(op)
                 continue
-            if wanted and _may_inline(op, forms[op], wanted, op in cheap, memory, target):
+            # One iteration over a pair makes every use of its values, which share their nodes.
+            is_shared = op in pairwise and len({demand.position for demand in wanted}) == 1
+            is_cheap = op in cheap or is_shared
+            if wanted and _may_inline(op, forms[op], wanted, is_cheap, memory, target):
                 choices.inlined.add(op)
                 own = wanted[0] if len(wanted) == 1 else _overall(wanted)
         for base, demand in _reads(op, forms[op], own):

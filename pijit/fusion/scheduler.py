@@ -15,7 +15,7 @@ from pijit.fusion.block_memory import BlockMemory
 from pijit.fusion.cpu_schedule import CpuSchedule, Stops
 from pijit.fusion.dependence import extents_of, hazards, lag_of
 from pijit.fusion.dependence_dag import DependenceDag, Step
-from pijit.fusion.lower.forms import Form, count, form_of, moving_axes
+from pijit.fusion.lower.forms import Form, count, form_of, moving_axes, pairwise_ops
 from pijit.fusion.lower.loop_nests import NestBuilder
 from pijit.fusion.safepoints import is_safepoint, stops_of
 from pijit.ir.analysis.aliases import Aliases
@@ -43,6 +43,13 @@ class BlockScheduler:
         self._memory, self._target = BlockMemory(block, aliases), target
         self._forms = {op: form for op in block.ops if (form := form_of(op, target))}
         self._choices = producer_fusion.choose(block, self._forms, self._memory, exported, target)
+        # Lanes that are points would read a stored array of pairs with a stride.
+        pairs = [op for op, form in self._forms.items() if form is Form.PAIRS]
+        if strided := [op for op in pairs if pairwise_ops(op, target) - self._choices.inlined]:
+            self._forms.update(dict.fromkeys(strided, Form.COLUMNS))
+            self._choices = producer_fusion.choose(
+                block, self._forms, self._memory, exported, target
+            )
         self._nests = NestBuilder({op: self._forms[op] for op in self._choices.inlined}, target)
         self._steps = DependenceDag(self._memory, self._nests.sizes, target)
         # Each array that loop nests fill in, and the axes of other arrays that its sizes come from.

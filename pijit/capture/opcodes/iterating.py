@@ -55,7 +55,7 @@ def _recover_promise(t: Tracer, iterator: ValueNode) -> None:
     names = iterated_callee(t.frame.decoded, t.frame.index)
     if names[-1:] != [prange.__name__] or contents.data == INDEPENDENT:
         return
-    callee: Outcome = load_global(t, names[0])
+    callee: ValueNode | Outcome = load_global(t, names[0])
     for name in names[1:]:
         if not (isinstance(callee, Constant) and type(callee.value) is types.ModuleType):
             return

@@ -17,6 +17,7 @@ UNROLLED_TERMS = 8  # as in NumPy's pairwise sum
 _LONGEST_PACK = 128
 _LONGEST_WINDOW = 256
 _SHORTEST_SIDE = 128
+_FEWEST_POINTS = 32
 _MOST_SKINNY_TERMS = 1 << 15  # beyond this, the blocks of BLAS make the more accurate sum
 
 
@@ -26,6 +27,7 @@ class Form(enum.Enum):
     LOOPED = enum.auto()  # an expression with a loop in it; vectors run along a kept axis
     ROWS = enum.auto()  # vectors run along the reduced axes
     COLUMNS = enum.auto()  # partial results are kept in memory
+    PAIRS = enum.auto()  # as COLUMNS, over pairs of points; each lane has a point of its own
     SPREAD = enum.auto()  # a few long dot products, side by side
     OTHER = enum.auto()  # an op with loops of its own
 
@@ -103,7 +105,38 @@ def _reduction_form(op: Op, target: Target) -> Form | None:
         return Form.ROWS
     if len(reduced) > 1:
         return Form.UNROLLED if is_short else Form.COLUMNS
-    return Form.LOOPED if op.name == "argreduce" else _column_form(terms, kept, target)
+    form = Form.LOOPED if op.name == "argreduce" else _column_form(terms, kept, target)
+    return Form.PAIRS if form is Form.COLUMNS and pairwise_ops(op, target) else form
+
+
+def pairwise_ops(op: Op, target: Target) -> set[Op]:
+    """For a reduction of a short vector for each pair of points, such as a sum of forces, the ops
+    that give something for each pair. It is empty unless they all start from single points."""
+
+    def long_axes(array: Array) -> list[int]:
+        return [n for n in array.order if count([array.shape[n]]) > target.unrolled_axis]
+
+    source = op.operands[0].array
+    moving = moving_axes(source)
+    if len(moving) != 3 or long_axes(source) != moving[:2] or 0 in source.shape:
+        return set()
+    if count(source.shape[n] for n in moving[:2] if n not in reduced_axes(op)) < _FEWEST_POINTS:
+        return set()
+    found: set[Op] = set()
+    pending = [op.operands[0]]
+    while pending:
+        value = pending.pop()
+        if not isinstance(value.type, Array) or len(long_axes(value.type)) < 2 or value.op in found:
+            continue
+        if (maker := value.op) is None:
+            return set()
+        is_short_sum = maker.name == "reduce" and term_count(maker) <= target.unrolled_axis
+        if OPS[maker.name].elementwise or is_short_sum:
+            found.add(maker)
+        elif maker.name not in ("broadcast", "reshape"):
+            return set()
+        pending += maker.operands
+    return found
 
 
 def _column_form(terms: float, kept: float, target: Target) -> Form:

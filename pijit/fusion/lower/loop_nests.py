@@ -58,6 +58,7 @@ class NestBuilder:
         rules: dict[Form | str, Callable[[Op], list[LoopNest]]] = {
             Form.ROWS: self._rows,
             Form.COLUMNS: self._columns,
+            Form.PAIRS: self._pairs,
             Form.SPREAD: self._spread,
             "assign": lambda op: [self.copy(*op.operands)],
             "scatter": self._scatter,
@@ -182,6 +183,13 @@ class NestBuilder:
             return [self._nest(shape, order, body)]
         start = nodes.identity(kind_of(op), op.result.dtype)
         return [self._store(op.result, lambda *_: start), self._nest(shape, order, body)]
+
+    def _pairs(self, op: Op) -> list[LoopNest]:
+        shape, body = self._reduction(op, Mode.UPDATE)
+        kept = sorted(moving_axes(op.result.array), key=lambda n: -count([shape[n].number]))
+        start = nodes.identity(kind_of(op), op.result.dtype)
+        nest = self._nest(shape, [op.result.array.ndim, *kept], body, unrolled=1)
+        return [self._store(op.result, lambda *_: start), nest]
 
     def _spread(self, op: Op) -> list[LoopNest]:
         shape, body = self._reduction(op, Mode.FOLD)
