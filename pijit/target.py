@@ -29,6 +29,8 @@ class Target:
     aligned_row_bytes: int = 1024  # shorter rows do not notice stores that straddle two lines
     prefetched_bytes: int = 4 << 20  # the smallest array to prefetch
     prefetch_distance: int = 4096  # in bytes
+    streamed_bytes: int = 32 << 20  # the smallest matrix whose rows are read a few at a time,
+    stream_bytes: int = 2048  # and the shortest such row
 
     # Threads
     threaded_work: int = 400_000  # worth sharing, or giving up the GIL for; as in pool.c

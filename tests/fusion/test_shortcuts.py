@@ -5,6 +5,7 @@ import mmap
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -178,3 +179,36 @@ def test_a_sum_under_a_computed_mask_skips_what_is_not_picked(native_runs):
     for bounds in [(0.2, 0.201), (0.0, 0.9), (2.0, 3.0)]:
         assert compiled(x, radius, *bounds) == ring(x, radius, *bounds)
     assert native_runs() == 3
+
+
+def pull(position, mass):
+    apart = position[None, :, :] - position[:, None, :]
+    squared = (apart * apart).sum(axis=2) + 0.5
+    return (apart * (mass / (squared * np.sqrt(squared)))[:, :, None]).sum(axis=1)
+
+
+def farthest(position, mass):
+    return ((position[:, None] - position[None, :150]) * mass[:, None, None]).max(axis=0)
+
+
+@pytest.mark.parametrize(("function", "dimensions"), [(pull, 3), (farthest, 2)])
+def test_a_sum_over_pairs_stores_none_and_keeps_its_order(checked, function, dimensions):
+    position, mass = RANDOM.random((203, dimensions)), RANDOM.random(203)
+    fused = checked(function, position, mass)
+    assert max(map(math.prod, fused.allocations)) <= position.size
+    assert not any(kernel.temporaries for kernel in fused.kernels)
+    position[5, 0] = np.inf
+    fused.check(position, mass)
+
+
+def test_the_long_rows_of_a_large_matrix_are_multiplied_together(checked):
+    def products(a, x, y):
+        return (a @ x) @ a, y @ a
+
+    target = replace(Target.host(), streamed_bytes=1 << 16)
+    a, x, y = RANDOM.random((135, 301)), RANDOM.random(301), RANDOM.random(135)
+    fused = checked(products, a, x, y, ulps=16, target=target)
+    a[6, 300], x[300] = np.inf, 0
+    with pytest.warns(RuntimeWarning, match="invalid"):
+        first, second = fused(a, x, y)
+    assert np.isnan(first).all() and np.flatnonzero(np.isinf(second)).tolist() == [300]

@@ -249,7 +249,7 @@ class Scope:
     def _load_records(self, wanted: list[Node], strip: Strip) -> None:
         """Loads of the fields of one record share the vectors that are read."""
         groups: dict[tuple[Value, Node, int], dict[int, Node]] = defaultdict(dict)
-        for node in wanted:
+        for node in (node for node in wanted if node not in self._vectors):
             is_plain = node.kind is Kind.LOAD and not node.guard and self.is_plain(node.args[0])
             if is_plain and (field := self.record_field(node.args[0], node.dtype)):
                 groups[node.data, *field[:2]][field[2]] = node

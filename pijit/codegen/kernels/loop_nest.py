@@ -2,7 +2,8 @@
 
 Each node records the loops that it depends on, so loop-invariant code motion needs no analysis: a
 value is computed in the outermost loop that can compute it. The innermost loop is vectorised by
-`vector_loops`. A sum of rows is unrolled and jammed, so that its totals stay in registers.
+`vector_loops`. A sum of rows is unrolled and jammed, so that its totals stay in registers. So are
+the dot products of a large matrix's rows, since memory serves several streams faster than one.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from pijit.codegen.counted_loops import least, loop, moved
+from pijit.codegen.counted_loops import least, loop, moved, subtract
 from pijit.codegen.function import Function, Int, Variable, i64
 from pijit.codegen.kernels import flags, vector_loops
 from pijit.codegen.kernels.expressions import COMPUTED, Operands, Scope
@@ -34,6 +35,7 @@ from pijit.settings import Optimisation
 _PLAIN_TERMS = 16
 _SHORTEST_SEARCH = 64
 BLOCK_ROWS, _ALL_ROWS = 8, 1 << 60
+_JAMMED_DOTS = 4
 _UPDATES = (Mode.UPDATE, Mode.SUM_ROWS)
 # The ops that LLVM neither folds away nor makes a call of, on any dtype and on reals.
 _INLINE = {"add", "subtract", "multiply", "square", "negative", "real", "imag"}
@@ -133,6 +135,9 @@ class NestWriter:
         if self._adds_up_rows(level):
             self._add_up_rows(scope, level)
             return
+        if level == self._depth - 2 and vector_loops.jams_dots(self.flat, self.function.target):
+            self._dot_rows(scope, level)
+            return
         folds = self._start_folds(level) if level else {}
         for sink in self._of(Mode.SCAN):
             if sink.level == level == self._depth - 1:
@@ -202,6 +207,28 @@ class NestWriter:
             with loop(self.function, *bounds) as counter:
                 yield scope.inner(AXES[level], counter)
 
+    def _dot_rows(self, scope: Scope, level: int) -> None:
+        """Unroll and jam the rows. Each keeps its own order, so those left over round alike."""
+        function, (start, stop) = self.function, self._range(scope, level)
+        whole = function.bitwise_and(subtract(function, stop, start), -_JAMMED_DOTS)
+        middle = function.add(start, whole)
+        with loop(function, start, middle, _JAMMED_DOTS) as first:
+            rows = [scope.inner(AXES[level], function.add(first, n)) for n in range(_JAMMED_DOTS)]
+            for row in rows:
+                row.compute(self._levels[level + 1])
+                row.flush()
+            folds = [self._start_folds(level + 1) for _ in rows]
+            for columns in self._iterations(scope, level + 1):
+                counter = columns.integer(columns.axis)
+                for row, started in zip(rows, folds, strict=True):
+                    self._accumulators.update(started)
+                    self._body(row.inner(columns.axis, counter, columns.strip), self._depth)
+            for row, started in zip(rows, folds, strict=True):
+                for sink, accumulator in started.items():
+                    deliver(row, sink, accumulator, self.results)
+        with loop(function, middle, stop) as counter:
+            self._enter(scope.inner(AXES[level], counter), level + 1)
+
     def _adds_up_rows(self, level: int) -> bool:
         """Whether this loop only brings rows for the loop inside it to combine in memory."""
         return (
@@ -222,7 +249,12 @@ class NestWriter:
         sinks = [sink for sink in self._sinks if sink.mode in _UPDATES]
         places = [(scope.operands.arrays[s.target], s.indices[0]) for s in sinks if s.target]
         # Rows no longer than a vector are read in order however many are taken.
-        rows = _ALL_ROWS if (self.flat.limits[-1] or math.inf) <= (self.lanes or 1) else BLOCK_ROWS
+        is_narrow = (self.flat.limits[-1] or math.inf) <= (self.lanes or 1)
+        reads_rows = any(
+            n.kind is Kind.LOAD and n.axes >> level & 1 for n in self._levels[level + 2]
+        )
+        is_blocked = _is_matrix_product(sinks) or (reads_rows and not is_narrow)
+        rows = BLOCK_ROWS if is_blocked else _ALL_ROWS
         with loop(function, start, stop, rows) as first:
             last = least(function, function.add(first, rows), stop)
             for columns in self._iterations(scope, level + 1):

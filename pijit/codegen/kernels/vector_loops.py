@@ -77,6 +77,27 @@ def choose_lanes(flat: FlatNest, target: Target, gate: Node | None) -> int | Non
     return min(lanes, MOST_LANES)
 
 
+def jams_dots(flat: FlatNest, target: Target) -> bool:
+    """Whether the nest multiplies the long rows of a matrix that is too large for the cache."""
+    sinks, limits = flat.nest.sinks, flat.limits
+    if (
+        len(limits) < 2
+        or flat.weight > target.light_weight
+        or not Optimisation.UNROLL_AND_JAM.is_on
+    ):
+        return False
+    dots = [sink for sink in sinks if sink.mode is Mode.FOLD and sink.level == len(limits) - 1]
+    others = [sink for sink in sinks if sink not in dots]
+    if len(dots) != 1 or any(sink.mode is not Mode.SUM_ROWS for sink in others):
+        return False
+    dtype = dots[0].value.dtype
+    row_bytes = (limits[-1] or 0) * dtype.itemsize
+    is_large = (
+        row_bytes >= target.stream_bytes and row_bytes * (limits[-2] or 0) >= target.streamed_bytes
+    )
+    return is_large and dots[0].loose and dtype.kind == "f"
+
+
 def _counts_flags(flat: FlatNest) -> bool:
     """Whether a long loop has nothing wider than a byte but the counts of its flags."""
     nest = flat.nest
@@ -95,6 +116,8 @@ def _registers(flat: FlatNest, lanes: int, size: int, target: Target) -> int:
     is_long = length >= 16 * lanes
     if nest.folds:
         return 4 if size <= 6 else 1
+    if jams_dots(flat, target):
+        return 2
     is_light = weight <= target.light_weight
     if is_light and nest.sinks[-1].mode in (Mode.UPDATE, Mode.SUM_ROWS) and not folds:
         most = 4 if (flat.limits[-1] or length) >= 16 * lanes else 2
@@ -204,8 +227,8 @@ def _aligned_iterations(
 
 def prefetch(scope: Scope, flat: FlatNest) -> None:
     """Ask early for the large arrays that a loop streams through. The processor's own prefetcher
-    stops at every page."""
-    if not Optimisation.PREFETCHING.is_on:
+    stops at every page, which matters little once it has several rows to follow."""
+    if not Optimisation.PREFETCHING.is_on or jams_dots(flat, scope.function.target):
         return
     target, length = scope.function.target, flat.limits[-1]
     distance, line = target.prefetch_distance, target.line_bytes
