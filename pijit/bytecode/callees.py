@@ -8,16 +8,15 @@ from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.bytecode.versions import stack_effect
 
 _CALLEE_SLOTS = 2
-_SHUFFLES = (Opcode.NOP, Opcode.PUSH_NULL, Opcode.SWAP)
+_PADDING = (Opcode.NOP, Opcode.PUSH_NULL)
+_SHUFFLES = (*_PADDING, Opcode.SWAP)
 
 
 def iterated_callee(decoded: Decoded, header: int) -> list[str]:
     """["a", "b"] for the FOR_ITER of `for x in a.b(...)`, where `a` is a global. It is empty for
     any other loop, and for one whose iterable is computed with a branch."""
     instructions, start = decoded.instructions, flow(decoded).block_of.get(header - 1, header)
-    earlier = [
-        n for n in reversed(range(start, header)) if instructions[n].opcode is not Opcode.NOP
-    ]
+    earlier = [n for n in reversed(range(start, header)) if instructions[n].opcode not in _PADDING]
     if [instructions[n].opcode for n in earlier[:2]] != [Opcode.GET_ITER, Opcode.CALL]:
         return []
     call = earlier[1]
