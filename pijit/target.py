@@ -68,8 +68,8 @@ class Target:
     looped_terms: int = 16  # the most that are combined in each lane, and not across lanes
     register_elements: int = 32  # the most partial results that are kept in registers
     spread_elements: int = 16  # the most dot products that run side by side
-    jammed_rows: int = 8  # the most in a left factor for which a large right one is not packed,
-    unpacked_elements: int = 1 << 18  # and the fewest elements in that one
+    # With at most so many rows on its left, a matrix of at least so many elements is not packed.
+    skinny_products: tuple[tuple[int, int], ...] = ((6, 1 << 18), (8, 1 << 22))
     blas_unrolled_steps: int = 256  # a call of BLAS costs so many vector products, unrolled,
     blas_looped_steps: int = 64  # or so many in a loop
     blas_vector_bytes: int = 64  # the width in which those are counted

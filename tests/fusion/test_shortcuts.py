@@ -143,7 +143,7 @@ def test_a_batched_product_is_not_copied(checked, product, dynamic):
 
 
 @pytest.mark.skipif(not Target.host().fma, reason="the product is left to BLAS")
-@pytest.mark.parametrize(("rows", "dtype"), [(3, np.float64), (8, np.float32)])
+@pytest.mark.parametrize(("rows", "dtype"), [(3, np.float64), (6, np.float32)])
 def test_a_few_rows_meet_a_large_matrix_in_a_kernel(checked, rows, dtype):
     def layer(x, w):
         return np.maximum((2 * x) @ w - 1, 0)

@@ -188,8 +188,8 @@ def is_skinny_product(op: Op, target: Target) -> bool:
         return False
     rows, terms, columns = (count([size]) for size in (*left.shape, right.shape[1]))
     return (
-        1 < rows <= target.jammed_rows
-        and target.unpacked_elements <= terms * columns < math.inf
+        any(1 < rows <= most and terms * columns >= least for most, least in target.skinny_products)
+        and columns < math.inf
         and min(terms, columns) >= _SHORTEST_SIDE
         and terms <= _MOST_SKINNY_TERMS
         and right.order[-1] == 1
