@@ -110,7 +110,8 @@ def gate_of(flat: FlatNest) -> Node | None:
         return None
     if level < len(nest.extents):
         return gate
-    # To compute a mask is to read the arrays, which is most of the work of a light loop.
+    # To compute a mask is to read the arrays, which is most of the work of a light loop, unless
+    # it folds another array than those.
     is_heavy = flat.weight >= ROUTINE_WORK
     is_light_fold = not is_heavy and all(sink.mode is Mode.FOLD for sink in sinks)
     is_long = flat.likely_length >= (_FEWEST_GATED_IN_FOLD if is_light_fold else _FEWEST_GATED)

@@ -64,13 +64,7 @@ def choose_lanes(flat: FlatNest, target: Target, gate: Node | None) -> int | Non
         lanes = min(lanes, target.kept_lanes)
     elif not gathers and Optimisation.VECTOR_UNROLLING.is_on:
         lanes *= _registers(flat, lanes, len(varying), target)
-    is_reduction = all(sink.mode in (Mode.FOLD, Mode.DROP) for sink in nest.sinks)
-    if (
-        gate
-        and (gate.kind is Kind.LOAD or is_reduction)
-        and flat.weight <= target.light_weight
-        and not gathers
-    ):
+    if gate and gate.kind is Kind.LOAD and flat.weight <= target.light_weight and not gathers:
         lanes = max(lanes, target.kept_lanes)  # few tests then pass over a sparse mask
     if (longest := flat.limits[level]) is not None:
         lanes = min(lanes, 1 << max(longest - 1, 1).bit_length())
