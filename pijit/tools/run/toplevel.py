@@ -17,6 +17,7 @@ from typing import Any
 
 from pijit import settings
 from pijit.bytecode.decode import Decoded, DecodeError, decode
+from pijit.driver.osr import holding_signals
 from pijit.runtime import _native
 from pijit.tools.run.outlines import outline
 
@@ -129,6 +130,7 @@ def _headers(code: CodeType) -> dict[int, tuple[int, bool]]:
     return {loop.header: (lines[loop.header // 2], loop.is_for) for loop in loops}
 
 
+@holding_signals
 def _run_watched(code: CodeType, scope: dict[str, Any]) -> _native.Continue:
     """The loop's calls may have lifted the hook, which must see a frame start to take it over."""
     _native.watch_more(_ALLOWANCE)

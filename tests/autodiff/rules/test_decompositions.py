@@ -64,9 +64,9 @@ RIGHT = {
     "the other triangle of a factor": lambda x: linalg.cho_factor(x @ x.T + np.eye(3))[0],
     "a distance that drops a part": lambda x: math.dist(x[0] + 1j * x[1], x[2]),
     "a definite matrix": lambda x: linalg.solve(x @ x.T + np.eye(3), x, assume_a="pos"),
+    "an exact sum of a generator": lambda x: math.fsum(v * v for v in x[0]),
 }
 REFUSED = {
-    "an exact sum of a generator": lambda x: math.fsum(v * v for v in x[0]),
     "a conjugated copy": lambda x: linalg.toeplitz(x[0] + 1j * x[1]).imag,
     "a transform that is a view": transformed_along_no_axis,
     "write to a stack's diagonal": lambda x: tripled_through("iij->ij", stack(x)),

@@ -4,9 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, ndimage, optimize
 
 import pijit
+
+integrate, ndimage, optimize = (
+    pytest.importorskip(f"scipy.{name}") for name in ("integrate", "ndimage", "optimize")
+)
 
 IMAGE = np.random.default_rng(0).uniform(0, 200, (5, 6))
 WEIGHTS = np.arange(20.0) / 190

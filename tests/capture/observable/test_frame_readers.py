@@ -61,7 +61,7 @@ def test_what_the_reader_changes_stays_changed():
         for i in range(n):
             items.append(i)
             evaluate("items.append(-1), small.fill(i)")
-            items.append(int(small[0]))
+            items.append(sum(int(small[0]) * k for k in range(500)))
         return items
 
     agrees(f, 4)
