@@ -51,17 +51,23 @@ def _after_declining(operation: Any, left: Any, right: Any) -> Any:
 
 
 def _mute(operand: Any) -> Any:
-    """An object with no methods whose class has the same name, for Python's own error."""
-    return type(type(operand).__name__, (), {})() if is_mutable_class(type(operand)) else operand
+    return _namesake(operand) if is_mutable_class(type(operand)) else operand
+
+
+def _namesake(owner: Any, **methods: Any) -> Any:
+    """An object with only these methods, whose class has the same name, for Python's own error."""
+    cls = type(owner)
+    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    return type(cls.__name__, (), names | methods)()
 
 
 def checked_length(method: Any, owner: Any) -> int:
     length = method(owner)
-    return length if type(length) is int and length >= 0 else in_cpython(_as_length, length)
+    return length if type(length) is int and length >= 0 else in_cpython(_as_length, owner, length)
 
 
-def _as_length(given: Any) -> int:
-    return len(type("Sized", (), {"__len__": lambda _: given})())
+def _as_length(owner: Any, given: Any) -> int:
+    return len(_namesake(owner, __len__=lambda _: given))
 
 
 def property_or_fallback(getter: Any, fallback: Any, owner: Any, name: str) -> Any:
@@ -78,11 +84,11 @@ def truth_of(method: Any, owner: Any, item: Any) -> bool:
 
 def checked_truth(method: Any, owner: Any) -> bool:
     truth = method(owner)
-    return truth if type(truth) is bool else in_cpython(_as_truth, truth)
+    return truth if type(truth) is bool else in_cpython(_as_truth, owner, truth)
 
 
-def _as_truth(given: Any) -> bool:
-    return bool(type("Truthful", (), {"__bool__": lambda _: given})())
+def _as_truth(owner: Any, given: Any) -> bool:
+    return bool(_namesake(owner, __bool__=lambda _: given))
 
 
 def has_length(method: Any, owner: Any) -> bool:
