@@ -48,6 +48,16 @@ def pytest_configure(config):
         os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--part", metavar="I/N", help="run every Nth test, starting with the Ith")
+
+
+def pytest_collection_modifyitems(config, items):
+    if part := config.getoption("--part"):
+        first, step = map(int, part.split("/"))
+        items[:] = items[first - 1 :: step]
+
+
 def pytest_collection_finish():
     """The collector would otherwise walk every test and every library again and again."""
     gc.collect()

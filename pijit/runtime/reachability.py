@@ -182,6 +182,7 @@ class _Walk:
     def __init__(self, *, stops_at_code: bool) -> None:
         self.reach, self.code, self._stops_at_code = Reach(), list[Any](), stops_at_code
         self._seen: dict[int, Any] = {}
+        self._opened: dict[int, Any] = {}
 
     def run(self, roots: Iterable[Any]) -> Reach:
         pending = list(roots)
@@ -227,13 +228,16 @@ class _Walk:
     def _entries(self, table: dict[str, Any], names: Any, seen: set[int]) -> Iterator[Any]:
         """The values of these names, and of these names in any module among them."""
         seen.add(id(table))
-        is_open = not (_INTROSPECTION.isdisjoint(names) or is_trusted_table(table))
-        for name in [*table] if is_open else filter(table.__contains__, names):
+        is_known = is_trusted_table(table)
+        opens = not (is_known or id(table) in self._opened or _INTROSPECTION.isdisjoint(names))
+        if opens:  # once in a walk, or a large library would be gone through for each function
+            self._opened[id(table)] = table
+        for name in [*table] if opens else filter(table.__contains__, names):
             value = table[name]
             if name == "__builtins__":
                 continue
             if not isinstance(value, types.ModuleType):
-                if not is_trusted_table(table):
+                if not is_known:
                     self.reach.entries.add((id(table), name))
                     self.reach.names.append((table, name))
                 yield value

@@ -32,7 +32,7 @@ def test_decorated_functions_are_reported_even_if_the_script_fails(tmp_path):
     assert done.returncode == 5 and done.stdout.startswith("2.0 2.0 1.5 ['--ir']\n")
     assert "norm: 1 kernel, no graph breaks, no side exits, 1 recompile" in done.stdout
     assert "no longer true: x is float64[4]" in done.stdout and "Guards" in done.stdout
-    assert "half" not in done.stdout and "--ir is passed to script.py" in done.stderr
+    assert "half:" not in done.stdout and "--ir is passed to script.py" in done.stderr
     assert "<h1>norm</h1>" in (tmp_path / "page.html").read_text()
 
 

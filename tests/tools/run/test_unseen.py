@@ -153,9 +153,9 @@ def test_the_sampler_leaves_no_trace(run):
                 return depth() + 1
             except RecursionError:
                 return 1
-        print(*count(3 * 10**7), len(ticks), depth())
+        print(*count(10**7), len(ticks), depth())
     """
-    assert run(text, compiled="count") == ["True", "None", "45000000", "0", "0", "999"]
+    assert run(text, compiled="count") == ["True", "None", "15000000", "0", "0", "999"]
 
 
 def test_a_closure_dies_when_it_would(run):

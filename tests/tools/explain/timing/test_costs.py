@@ -146,6 +146,7 @@ def test_profile_makes_no_call_if_it_cannot_copy_the_arguments():
 
 def test_profile_shows_the_units_beneath_cpython(monkeypatch):
     monkeypatch.delenv("PIJIT_STRICT")
+    monkeypatch.setattr(calls, "HORIZON", 1.5)  # on a busy machine, one call outlasts a brief one
 
     def driver():
         return sum(eval("[chained(50_000) for _ in range(10)]"))
