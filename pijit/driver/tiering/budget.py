@@ -97,7 +97,7 @@ class Budget:
         """Is around each compile. This budget needs only the estimates."""
         yield
 
-    def charge(self, seconds: float, share: float = 0) -> None:
-        """For a compile whose code is to save this share of the program's time."""
+    def charge(self, seconds: float, share: float | None = None) -> None:
+        """For a compile whose code, if it gave any, is to save this share of the program's time."""
         self.spent += seconds
-        self._share = min(self._share + share, 1)
+        self._share = min(self._share + (share or 0), 1)

@@ -309,7 +309,7 @@ class Tier:
         part = 1 if self._is_whole_program(start) else self._budget.part(worked)
         # A function's second variant saves nothing more than its first.
         is_first = not any(variant.executable for variant in self._variants)
-        self._budget.charge(seconds, built.share * part if built and is_first else 0)
+        self._budget.charge(seconds, built.share * part * is_first if built else None)
         self._units.repartition()
 
     # After a miss that gave no code.

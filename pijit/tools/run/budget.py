@@ -69,9 +69,10 @@ class RunBudget(Budget):
             return max(estimate.build_seconds - self.left(_NOTHING), 0) / _SHARE
         return super().wait_to_build(estimate, worked, is_asked_for)
 
-    def charge(self, seconds: float, share: float = 0) -> None:
+    def charge(self, seconds: float, share: float | None = None) -> None:
         """Code that has been built lets more be wagered, and each compile that gives none, less."""
-        self.spent, self._share = self.spent + seconds, share or self._share / 2
+        self.spent += seconds
+        self._share = self._share / 2 if share is None else share or self._share
 
     def wait_to_capture(self, seconds: float, part: float = 0) -> float:
         """The first capture of plain arithmetic is made whatever loading the compiler has cost."""
