@@ -50,9 +50,10 @@ class _Queue:
                     self._thread = None
                     return
                 first = min(self._waiting, key=lambda each: each[2])
-                if first[2] <= time.monotonic() or first[0]() is None:
-                    self._waiting.remove(first)
-                    _optimise(*first[:2])
+                if first[2] > time.monotonic() and first[0]() is not None:
+                    continue
+                self._waiting.remove(first)
+            _optimise(*first[:2])
 
 
 _queue = _Queue()
@@ -61,11 +62,15 @@ _queue = _Queue()
 def _optimise(reference: weakref.ref[_native.Executable], source: Source) -> None:
     """The executable is not held meanwhile, lest the program's objects die on this thread."""
     try:
-        from pijit.runtime import engine
-
-        code = MachineCode(engine.optimised_image(source), ()).link() if reference() else None
-        if code and (executable := reference()):
-            executable.replace(code.addresses[0], code)
+        if reference() is None:
+            return
+        with compile_lock():
+            from pijit.runtime import engine
+        image = engine.optimised_image(source)
+        with compile_lock():
+            if executable := reference():
+                code = MachineCode(image, ()).link()
+                executable.replace(code.addresses[0], code)
     except Exception:
         settings.log.debug("compiler fault", exc_info=True)
 

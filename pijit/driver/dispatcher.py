@@ -28,7 +28,7 @@ from pijit.driver.waiting import announcing_delay
 from pijit.errors import CompilerError, Error, GradientError, Reason
 from pijit.profiling.profile import Profile
 from pijit.runtime import _native
-from pijit.runtime.locking import compile_lock
+from pijit.runtime.locking import compile_lock, is_optimising
 
 if TYPE_CHECKING:
     from pijit.driver.exits import Exits
@@ -91,7 +91,7 @@ class Dispatcher:
     def miss(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
         """Add a variant for these arguments to the table. False leaves this one call to CPython."""
         policy, before = self.policy, self._misses
-        if not policy.admits(table, start, arguments):
+        if is_optimising() or not policy.admits(table, start, arguments):
             return False
         with _compiling(), announcing_delay(start):
             if self._misses > before:

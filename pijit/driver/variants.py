@@ -11,7 +11,7 @@ from typing import Any
 from pijit.driver.artifact import Artifact
 from pijit.runtime import _native
 from pijit.runtime.guards import Guards
-from pijit.runtime.locking import compile_lock
+from pijit.runtime.locking import compile_lock, is_optimising
 
 
 class Variant:
@@ -58,6 +58,8 @@ class Variants(list[Variant]):
             type(table).add(table, variant.guards, variant.executable, on_exit)
 
     def drop(self, variant: Variant, cause: str | None) -> None:
+        if is_optimising():
+            return  # its next exit on another thread will drop it
         with compile_lock():
             if variant in self:
                 self.remove(variant)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -17,10 +18,11 @@ from pijit.runtime.inner_loops import check_ufuncs
 from pijit.runtime.linker import MachineCode as MachineCode
 from pijit.runtime.linker import Source
 from pijit.runtime.llvm_lock import llvm_lock
-from pijit.runtime.locking import compile_lock
+from pijit.runtime.locking import compile_lock, optimiser_lock
 
 # What LLVM takes to optimise a line of its text, and a build that is not worth two.
 _SECONDS_PER_LINE, _SHORT_BUILD = 0.00007, 0.08
+_ASKS_FOR_PASSES = re.compile(rf'^define [^@\n]*@"([^"]*)".*{abi.SCALAR_PASSES}', re.MULTILINE)
 
 
 def build(
@@ -36,16 +38,19 @@ def build(
         if on_disk_hit:
             on_disk_hit()
         return MachineCode(image, objects)
-    if not (may_be_baseline and seconds > _SHORT_BUILD):
-        return MachineCode(_store_optimised(llvm, key), objects)
-    source = Source(zlib.compress(llvm.encode(), level=1), key, seconds)
-    with _parsed(llvm) as module:
-        return MachineCode(bytes(_machine(level=0).emit_object(module)), objects, source)
+    with compile_lock():
+        if not (may_be_baseline and seconds > _SHORT_BUILD):
+            return MachineCode(_store_optimised(llvm, key), objects)
+        source = Source(zlib.compress(llvm.encode(), level=1), key, seconds)
+        with _parsed(llvm) as module:
+            return MachineCode(bytes(_machine(level=0).emit_object(module)), objects, source)
 
 
 def optimised_image(source: Source) -> bytes:
+    """Another thread may compile meanwhile, and waits only for LLVM itself."""
     llvm = zlib.decompress(source.llvm).decode()
-    return cache.read(source.key) or _store_optimised(llvm, source.key)
+    with optimiser_lock():
+        return cache.read(source.key) or _store_optimised(llvm, source.key)
 
 
 def _store_optimised(llvm: str, key: str) -> bytes:
@@ -56,12 +61,12 @@ def _store_optimised(llvm: str, key: str) -> bytes:
 
 
 def optimised(llvm: str) -> str:
-    with _optimised(llvm) as module:
+    with compile_lock(), _optimised(llvm) as module:
         return str(module)
 
 
 def assembly(llvm: str) -> str:
-    with _optimised(llvm) as module, _code_generator() as machine:
+    with compile_lock(), _optimised(llvm) as module, _code_generator() as machine:
         return str(machine.emit_assembly(module))
 
 
@@ -137,18 +142,15 @@ def _code_generator() -> Iterator[Any]:
 @contextlib.contextmanager
 def _optimised(llvm: str) -> Iterator[Any]:
     with _parsed(llvm) as module:
-        _run_passes(module, has_loop_work=llvm.startswith(abi.LOOP_PASSES))
+        _run_passes(module, llvm)
         yield module
 
 
 @contextlib.contextmanager
 def _parsed(llvm: str) -> Iterator[Any]:
-    """A module, for as long as this thread has LLVM to itself.
-
-    A context of its own frees the module's constants and metadata with it. The module must go
-    first, and the collector, which a traceback would leave them to, keeps no order.
-    """
-    with compile_lock(), _binding().create_context() as context:
+    """A context of its own frees the module's constants and metadata with it. The module must go
+    first, and the collector, which a traceback would leave them to, keeps no order."""
+    with _binding().create_context() as context:
         machine = _machine()
         header = f'target datalayout = "{machine.target_data}"\n'
         text = llvm.replace('target datalayout = ""\n', header, 1)
@@ -158,9 +160,12 @@ def _parsed(llvm: str) -> Iterator[Any]:
             yield module
 
 
-def _run_passes(module: Any, has_loop_work: bool) -> None:
+def _run_passes(module: Any, llvm: str) -> None:
     """Kernels arrive vectorised and the graph's own passes have run, so a clean-up is enough for
-    most functions. Code generation asks for LLVM's first level where that gives faster code."""
+    most functions. Code generation asks for LLVM's first level where that gives faster code.
+
+    The calls of LLVM are few, since in the background each ends in a wait for the GIL.
+    """
     binding = _binding()
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_interleaving = True
@@ -174,22 +179,20 @@ def _run_passes(module: Any, has_loop_work: bool) -> None:
             binding.NewPassManager._dispose(manager)
             manager.detach()
 
-    if has_loop_work:
+    if llvm.startswith(abi.LOOP_PASSES):
         # In LLVM 22.1.0 that pass can abort on a vector of one lane, such as a kernel's tail.
         with _switched({"disable-vector-combine": True}):
             run(binding.PassBuilder.getModulePassManager, module)
         return
-    inliner = binding.create_new_module_pass_manager()
-    inliner.add_always_inliner_pass()
-    run(lambda _: inliner, module)
-    for function in module.functions:
-        if not function.is_declaration:
-            is_asked = abi.SCALAR_PASSES.encode() in b" ".join(function.attributes)
-            run(binding.PassBuilder.getFunctionPassManager if is_asked else _clean_up, function)
+    run(_clean_up, module)
+    for name in _ASKS_FOR_PASSES.findall(llvm):
+        with contextlib.suppress(NameError):  # it has been inlined everywhere
+            run(binding.PassBuilder.getFunctionPassManager, module.get_function(name))
 
 
 def _clean_up(builder: Any) -> Any:
-    manager = _binding().create_new_function_pass_manager()
+    manager = _binding().create_new_module_pass_manager()
+    manager.add_always_inliner_pass()
     manager.add_sroa_pass()
     manager.add_simplify_cfg_pass()
     manager.add_instruction_combine_pass()

@@ -67,3 +67,23 @@ def test_code_that_has_died_is_not_optimised(linked):
 def test_a_call_of_unknown_length_waits_for_optimised_code(linked, native_runs):
     assert pijit.jit(spin)(1.0, 1000) == spin(1.0, 1000)
     assert linked == [False] and native_runs() == 1
+
+
+def test_a_compile_does_not_wait_for_the_optimiser(linked, monkeypatch):
+    began, may_end, store = threading.Event(), threading.Event(), engine._store_optimised
+    compiled, seen = pijit.jit(spin), []
+
+    def slowly(*args):
+        if threading.current_thread().name == background.THREAD_NAME:
+            seen.append((compiled(1.0, 9), compiled.stats().compiles))  # as a finaliser might
+            began.set()
+            seen.append(may_end.wait(60))
+        return store(*args)
+
+    monkeypatch.setattr(engine, "_store_optimised", slowly)
+    kept = pijit.jit(smooth)
+    assert kept(X) == pytest.approx(smooth(X)) and began.wait(60)
+    assert compiled(1.0, 1000) == spin(1.0, 1000) and linked == [True, False]
+    may_end.set()
+    finish_builds()
+    assert seen == [(spin(1.0, 9), 0), True] and linked == [True, False, False]

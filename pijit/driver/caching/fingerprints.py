@@ -20,6 +20,9 @@ from pijit.runtime import _native
 
 # These are told apart by their value, and may be copied.
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, type(...))
+_VALUES = frozenset(map(id, (*_PLAIN, tuple, frozenset, range, slice)))
+_NUMPYS = np.generic, np.dtype
+_OF_TYPE = dict(vars(type))
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _VOLATILE_FLAGS = 1 << 19  # whether the type has a version tag
 # This version of the format shares nothing, so it does not depend on reference counts.
@@ -36,9 +39,7 @@ _MEMBERS = (
 def is_value(value: Any) -> bool:
     """Whether an equal copy means the same, apart from its identity."""
     cls = type(value)
-    return is_one_of(cls, (*_PLAIN, tuple, frozenset, range, slice)) or (
-        issubclass(cls, np.generic | np.dtype) and not is_mutable_class(cls)
-    )
+    return id(cls) in _VALUES or (issubclass(cls, _NUMPYS) and not is_mutable_class(cls))
 
 
 def is_one_of(cls: type, classes: tuple[type, ...]) -> bool:
@@ -51,7 +52,7 @@ def is_mutable_class(cls: type) -> bool:
 
 
 def _of_type(cls: type, name: str) -> Any:
-    return vars(type)[name].__get__(cls)
+    return _OF_TYPE[name].__get__(cls)
 
 
 def class_name(cls: type) -> str:

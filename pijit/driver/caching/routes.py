@@ -16,6 +16,7 @@ from __future__ import annotations
 import builtins
 import collections
 import enum
+import functools
 import importlib
 import itertools
 import sys
@@ -115,6 +116,11 @@ def _is_plain(value: Any) -> bool:
     return is_one_of(type(value), (str, int, bool, type(None)))
 
 
+@functools.lru_cache(maxsize=1)
+def _names_in_numpy(count: int) -> dict[int, str]:
+    return {id(held): f"numpy:{name}" for name, held in reversed(vars(np).items())}
+
+
 def _names(value: Any) -> Iterator[str]:
     cls = type(value)
     if cls is types.ModuleType:
@@ -132,7 +138,8 @@ def _names(value: Any) -> Iterator[str]:
     elif is_compiled_function(cls) or class_name(cls).startswith(("builtins:", "numpy")):
         owner = getattr(value, "__objclass__", value)
         yield f"{getattr(owner, '__module__', None)}:{getattr(value, '__qualname__', '')}"
-        yield from (f"numpy:{name}" for name, held in vars(np).items() if held is value)
+        if name := _names_in_numpy(len(vars(np))).get(id(value)):
+            yield name
 
 
 def _name_of(value: Any) -> str | None:
@@ -176,6 +183,9 @@ class Atlas:
         """Let go of the call's objects now, whatever cycles this is in."""
         del self._call
         self.found.clear()
+
+    def has_route_to(self, value: Any) -> bool:
+        return id(value) in self._fixed
 
     def routes_to(self, value: Any, is_shared: bool = False) -> list[int]:
         """Those on which the object's identity rests. For a value, any one of them will do.

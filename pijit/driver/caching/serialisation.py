@@ -27,6 +27,7 @@ from pijit.driver.artifact import Artifact
 from pijit.driver.caching.fingerprints import class_name, fingerprint, is_one_of, is_value
 from pijit.driver.caching.routes import Atlas, Call, find, follow
 from pijit.profiling import questions
+from pijit.profiling.profile import Profile
 from pijit.profiling.questions import Loaded, Question, Sample
 from pijit.runtime import _native
 
@@ -136,14 +137,19 @@ class _Exits(Sequence[Any]):
         return len(self._all())
 
 
-def _own_names() -> dict[int, str]:
-    """Of what pijit's modules hold. One that defines a thing is loaded before its importers."""
-    names: dict[int, str] = {}
+@functools.lru_cache(maxsize=1)
+def _own_names(module_count: int) -> tuple[dict[int, str], list[Any]]:
+    """Of what pijit's modules hold. One that defines a thing is loaded before its importers.
+
+    The list keeps each identity from passing to another object.
+    """
+    names, held = dict[int, str](), list[Any]()
     for home, module in reversed(list(sys.modules.items())):
         if home.startswith("pijit.") and type(module) is types.ModuleType:
-            names |= {id(value): f"{home}:{name}" for name, value in vars(module).items()}
-            names[id(vars(module))] = f"{home}:__dict__"
-    return names
+            table = {**vars(module), "__dict__": vars(module)}
+            names |= {id(value): f"{home}:{name}" for name, value in table.items()}
+            held.append(table)
+    return names, held
 
 
 def _is_own(value: Any) -> bool:
@@ -195,8 +201,7 @@ def _function(code: types.CodeType, table: Any, defaults: Any, named: Any, *held
 
 def _held_by_identity(holder: Any) -> Iterator[Any]:
     """The containers that a part of the artifact refers to, and does not own."""
-    name = _HOLDERS.get(type(holder).__name__)
-    waiting = [getattr(holder, name)] if name else []
+    waiting = [getattr(holder, _HOLDERS[type(holder).__name__])]
     while waiting:
         if type(held := waiting.pop()) is tuple:
             waiting += held
@@ -209,12 +214,13 @@ class _Pickler(pickle.Pickler):
 
     def __init__(self, file: io.BytesIO, atlas: Atlas, call: Call) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._atlas, self._own = atlas, _own_names()
+        self._atlas, self._own = atlas, _own_names(len(sys.modules))[0]
         self._shared = {id(call.profile): _PROFILE, id(call.profile.reached): _REACHED}
         self._constants: dict[int, list[int]] = {}
         self._written: set[int] = set()
         self._foreign: set[int] = set()
         self._made: set[int] = set()
+        self._own_classes: set[int] = set()
         self.used: set[int] = set()
 
     def can_ask(self, question: Question) -> bool:
@@ -224,8 +230,12 @@ class _Pickler(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> str | int | None:
         cls = type(value)
+        if id(cls) in self._own_classes:
+            return None
         if cls is str and value.isidentifier():
             return str(value)
+        if (cls is tuple or cls is int) and not self._atlas.has_route_to(value):
+            return None
         if value is None or cls is bool or (cls is int and value in _CACHED_INTEGERS):
             return None
         if cls is dict and "__pijit_prelude__" in value and id(value) in self._own:
@@ -246,7 +256,10 @@ class _Pickler(pickle.Pickler):
         if id(value) in self._shared:
             return self._shared[id(value)]
         if id(value) in self._made or _is_own(value):
-            self._foreign.update(map(id, _held_by_identity(value)))
+            if cls.__name__ in _HOLDERS:
+                self._foreign.update(map(id, _held_by_identity(value)))
+            elif _is_own(cls) and not issubclass(cls, type | Profile):
+                self._own_classes.add(id(cls))
             return None
         if routes := atlas.routes_to(
             value, is_shared=id(value) in self._foreign and id(value) not in self._own
