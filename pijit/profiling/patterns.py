@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from types import NoneType
+from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ _PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 _WARNS_ON_WRITE = 1 << 31
 _LONGEST_SEQUENCE = 32
 _DEEPEST_TUPLE = 4
+_MOST_FUNCTIONS = 4
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,14 @@ class Pattern:
     """What an object is expected to be: its exact class, its IR type if it can be unboxed, and the
     patterns of its items if it is a tuple or list of known length. One that wraps an array has a
     schema, which is checked only where it is used. An item that has had a few classes has those
-    `choices`, and no class."""
+    `choices`, and no class. A function is one of a few `functions`, if any are given."""
 
     cls: type | None = None
     type: Type | None = None
     items: tuple[Pattern, ...] | None = None
     schema: Schema | None = None
     choices: tuple[Pattern, ...] = ()
+    functions: tuple[Any, ...] = ()
 
 
 def pattern_of(obj: Any) -> Pattern:
@@ -60,6 +62,8 @@ def pattern_of(obj: Any) -> Pattern:
         return Pattern(cls)
     if type(cls) is not type:
         return Pattern(cls, schema=schema_of(obj))
+    if is_lasting_function(obj):
+        return Pattern(cls, functions=(obj,))
     if cls in _PYTHON_TYPES:
         return Pattern(cls, _PYTHON_TYPES[cls])
     if issubclass(cls, np.generic) and cls.__module__ == "numpy" and is_native(obj.dtype):
@@ -68,6 +72,16 @@ def pattern_of(obj: Any) -> Pattern:
     if is_sequence and len(obj) <= _LONGEST_SEQUENCE and not is_tree(obj):
         return Pattern(cls, items=tuple(map(_item_pattern, obj)))
     return Pattern(cls, schema=schema_of(obj))
+
+
+def is_lasting_function(obj: Any) -> bool:
+    """Whether it is a module's function, and so likely to be the same object in the next call."""
+    cls = type(obj)
+    if cls is FunctionType:
+        return obj.__closure__ is None and "<" not in obj.__qualname__
+    if cls is BuiltinFunctionType:
+        return type(obj.__self__) is ModuleType
+    return (cls is np.ufunc or cls is type(np.sum)) and obj.__name__.isidentifier()
 
 
 def is_tree(items: Sequence[Any]) -> bool:
@@ -110,6 +124,9 @@ def _joined(a: Pattern, b: Pattern) -> Pattern:
         return Pattern(choices=choices if all(each.cls for each in choices) else ())
     if a.items is not None and b.items is not None and len(a.items) == len(b.items):
         return Pattern(a.cls, items=tuple(map(_joined, a.items, b.items)))
+    if a.functions and b.functions:
+        functions = tuple(dict.fromkeys((*a.functions, *b.functions)))
+        return Pattern(a.cls, functions=functions if len(functions) <= _MOST_FUNCTIONS else ())
     return Pattern(
         a.cls, a.type and b.type and join(a.type, b.type), None, joined(a.schema, b.schema)
     )

@@ -28,13 +28,13 @@ from pijit.capture.grad.fallbacks import call_decomposition, call_on_copies
 from pijit.capture.guards.class_lookup import is_mutable_class, is_plain_tuple
 from pijit.capture.guards.variable_reads import class_member
 from pijit.capture.prelude.protocols import call_cdata
-from pijit.capture.tracer import Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.mixed_numbers import is_mixed
-from pijit.capture.values.nodes import ArrayNode, Compound, Constant, ValueNode
+from pijit.capture.values.nodes import ArrayNode, Compound, Constant, ValueNode, parts_of
 from pijit.capture.values.unions import MOST_NARROWED, is_union, keep_narrowed, narrow
-from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, Same
-from pijit.errors import CompilerError
+from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, TUPLE, Same
+from pijit.errors import CompilerError, Reason
 from pijit.library.protocol import Unsupported
 from pijit.library.registry import Entry, accepts
 from pijit.runtime import _native
@@ -49,6 +49,7 @@ _INTRINSICS: dict[tuple[Same, type | None, bool], Callable[..., Result]] = {}
 _HANDLED: set[Same] = set()
 # The argument that each of these only stores, and those whose first argument is seldom None.
 _STORED = {Same(setattr): 2, Same(operator.setitem): 2, Same(list.append): 1}
+_ORDERINGS = {*map(Same, (operator.lt, operator.le, operator.gt, operator.ge))}
 _NEED_AN_OWNER = {*map(Same, (getattr, operator.getitem, iter, len)), *_STORED}
 
 
@@ -103,6 +104,8 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
             if (number := apply_to_mixed(t, callee.value, args, on_floats)) is not None:
                 return number
         given, (args, kwargs) = args, _narrowed(t, callee.value, args, kwargs)
+        args = _with_narrowed_index(t, callee.value, args)
+        _leave_if_none_is_ordered(t, callee.value, args)
         with t.attempt():
             result = _call_known(t, callee.value, args, kwargs)
             if args and (callee.value is isinstance or callee.value is type):
@@ -140,6 +143,26 @@ def _narrowed(
             found[n] = narrow(t, node, n, may_be_none=n > 0 or key not in _NEED_AN_OWNER)
     named = enumerate(kwargs.items(), len(args))
     return found, {name: narrow(t, node, n) for n, (name, node) in named}
+
+
+def _with_narrowed_index(t: Tracer, function: Any, args: Arguments) -> Arguments:
+    """The same for the parts of an array's index, as in `x[:, best]`."""
+    is_subscript = function is operator.getitem or function is operator.setitem
+    if not (is_subscript and len(args) > 1 and isinstance(args[0], ArrayNode)):
+        return args
+    parts = parts_of(args[1], TUPLE) or ()
+    if not 0 < sum(map(is_union, parts)) <= MOST_NARROWED:
+        return args
+    index = tuple(narrow(t, part, MOST_NARROWED + n) for n, part in enumerate(parts))
+    return [args[0], Compound(TUPLE, index), *args[2:]]
+
+
+def _leave_if_none_is_ordered(t: Tracer, function: Any, args: Arguments) -> None:
+    """That is an error, on a path where a search has found nothing. So capture ends there."""
+    if Same(function) in _ORDERINGS and t.can_exit:
+        classes = {t.state.class_of(node) for node in args}
+        if types.NoneType in classes and classes <= {types.NoneType, int, float, np.ndarray}:
+            raise Deoptimise(Reason.RAISE, "None is compared with a number")
 
 
 def apply(t: Tracer, function: Any, *args: ValueNode) -> Result:

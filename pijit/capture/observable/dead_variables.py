@@ -16,7 +16,7 @@ import functools
 import types
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
-from pijit.bytecode.cfg import liveness
+from pijit.bytecode.cfg import flow, liveness
 from pijit.bytecode.decode import Decoded
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.restart_plans import Plans
@@ -242,12 +242,14 @@ class Retention:
         """As `kept`, for a merge, which drops the others.
 
         An alias in the running frame may differ between the edges, and so split the merge. It is
-        kept only once it is known that its object could be given a mortal value.
+        kept only once it is known that its object could be given a mortal value, unless it is a
+        parameter that is never assigned.
         """
         kept = [self._needed(frame, heap) for frame in frames]
         for depth, name in _dead_aliases(frames, kept, heap):
             variable = frames[depth].decoded.name, name
-            if depth < len(frames) - 1 or variable in self._plans.kept:
+            is_assigned = depth == len(frames) - 1 and name in flow(frames[-1].decoded).body.stored
+            if not is_assigned or variable in self._plans.kept:
                 kept[depth][name] = frames[depth].locals[name]
             elif isinstance(ref := frames[depth].locals[name], Ref):
                 self._aliases[variable].add(ref.site)

@@ -374,7 +374,8 @@ def expect(
         return _observe(t, value, expectation)
     is_link = all(p.type is None for p in patterns) or any(p.cls is tuple for p in patterns)
     is_crowded = site[-1] > _MOST_FORKS_ON_LOADS
-    if len(patterns) > 1 and (is_link or is_crowded) and not (is_operand or t.is_differentiating):
+    is_varied = len(patterns) > 1 or len(patterns[0].functions) > 1
+    if is_varied and (is_link or is_crowded) and not (is_operand or t.is_differentiating):
         if example is not UNKNOWN:
             t.inputs.examples[value] = example
         return ObjectNode(value, patterns=patterns)
@@ -425,6 +426,12 @@ def _unbox(
         if isinstance(pattern.type, Array):
             return ArrayNode(plain)
         return NumberNode(plain, ScalarClass.of(is_numpy), origin=value)
+    if functions := pattern.functions:
+        for function in functions[:-1]:
+            if t.decide(is_object(t, value, function)):
+                return Constant(function)
+        t.emit("check", is_object(t, value, functions[-1]), exit=exit())
+        return Constant(functions[-1])
     t.emit("check", t.value("has_class", value, constant_object(cls)), exit=exit())
     if cls is type(None):
         return Constant(None)
@@ -441,7 +448,8 @@ def _unbox(
     parts: list[ValueNode] = []
     for n, each in enumerate(examples or [UNKNOWN] * len(items)):
         item = t.value("object_item", value, constant(n))
-        if items[n].cls is None or (is_shallow and items[n].cls in (tuple, NoneType)):
+        is_varied = items[n].cls is None or len(items[n].functions) > 1
+        if is_varied or (is_shallow and items[n].cls in (tuple, NoneType)):
             parts.append(
                 ObjectNode(item, patterns=(items[n],) if items[n].cls else items[n].choices)
             )

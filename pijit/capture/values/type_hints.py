@@ -13,6 +13,7 @@ from pijit.capture.tracer import Declined, Tracer
 from pijit.capture.values.nodes import (
     EMPTY_TUPLE,
     ArrayNode,
+    Constant,
     ObjectNode,
     ValueNode,
     as_number,
@@ -24,7 +25,7 @@ from pijit.ir.graph import Value
 from pijit.ir.types import INT
 from pijit.library.operand_types import PYTHON_CLASSES
 from pijit.profiling import questions
-from pijit.profiling.patterns import Pattern, including, loosened
+from pijit.profiling.patterns import Pattern, including, is_lasting_function, loosened
 from pijit.profiling.profile import UnknownResults
 
 _FUNCTION_PARTS = ("closure", "defaults")
@@ -34,6 +35,8 @@ def _pattern_for(t: Tracer, node: ValueNode) -> Pattern:
     cls = t.state.class_of(node)
     if number := as_number(node):
         return Pattern(cls or PYTHON_CLASSES[number.value.dtype.kind], number.value.type)
+    if isinstance(node, Constant) and is_lasting_function(node.value):
+        return Pattern(cls, functions=(node.value,))
     if isinstance(node, ArrayNode):
         return loosened(Pattern(cls, node.value.type))
     if (items := parts_of(node, TUPLE)) is not None:

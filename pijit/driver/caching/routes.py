@@ -68,13 +68,20 @@ def _builtins_of(table: dict[str, Any]) -> Any:
     return vars(found) if type(found) is types.ModuleType else found
 
 
-def _classes_in(profile: Profile) -> Iterator[type]:
+def _seen_by(profile: Profile) -> Iterator[Any]:
+    """The classes and functions in its patterns."""
     waiting = [*itertools.chain(*profile.patterns.values(), *profile.seen.values())]
     while waiting:
         pattern = waiting.pop()
-        waiting += pattern.items or ()
+        waiting += (*(pattern.items or ()), *pattern.choices)
+        yield from (each for each in pattern.functions if type(each) is types.FunctionType)
         if pattern.cls is not None:
             yield pattern.cls
+
+
+def _label(value: Any) -> str:
+    is_function = type(value) is types.FunctionType
+    return f"{value.__module__}:{value.__qualname__}" if is_function else class_name(value)
 
 
 # The steps that guards do not take. Each is given the call, its data and its operands.
@@ -83,7 +90,7 @@ _STEPS: dict[str, Callable[..., Any]] = {
     "argument": lambda call, index: call.arguments[index],
     "start": lambda call, part: getattr(call.start, part),
     "named": lambda call, name: find(name),
-    "profiled": lambda call, name: {class_name(c): c for c in _classes_in(call.profile)}[name],
+    "profiled": lambda call, name: {_label(each): each for each in _seen_by(call.profile)}[name],
     "type": lambda call, _, value: type(value),
     "bases": lambda call, _, cls: vars(type)["__mro__"].__get__(cls),
     "namespace": lambda call, _, module: vars(types.ModuleType)["__dict__"].__get__(module),
@@ -198,8 +205,10 @@ class Atlas:
             is_library = name and name.startswith((*_LIBRARIES, "builtins:"))
             if name and (is_library or id(value) not in self._fixed):
                 self._fix(self._add("named", (), name))
-            elif id(value) not in self._fixed and issubclass(type(value), type):
-                self._fix(self._add("profiled", (), class_name(value)))
+            elif id(value) not in self._fixed and issubclass(
+                type(value), type | types.FunctionType
+            ):
+                self._fix(self._add("profiled", (), _label(value)))
         if is_shared and not self._fixed.get(id(value)) and (name := _global_name_of(value)):
             self._fix(self._add("named", (), name))
         return self._fixed.get(id(value), [])[: 1 if is_value(value) else None]

@@ -65,6 +65,7 @@ class Partition:
         order = self._bottom_up()
         self.whole_size = max(self._measure(order, may_outline=False).values(), default=0)
         sizes = self._measure(order, may_outline=True)
+        self.has_recursion = bool(self._recursive)
         self.has_long_recursion = any(sizes[each] > _SMALL for each in self._recursive)
 
     def _bottom_up(self) -> list[FunctionCounter]:

@@ -27,7 +27,7 @@ from pijit.driver.tiering.efforts import Efforts
 from pijit.driver.tiering.units import Units
 from pijit.driver.variants import Variant, Variants
 from pijit.errors import Reason
-from pijit.profiling.profile import Profile
+from pijit.profiling.profile import Profile, Speculation
 from pijit.runtime import _native
 
 # Seconds of work in CPython: until a function is hot, and until a loop in a running frame is.
@@ -152,9 +152,16 @@ class Tier:
             counts.wake_after(math.inf)
         elif counter := counts.counter:
             self._stop_probing()
+            self._expect_other_sizes()
             counts.wake_after(math.inf if self._is_root else _HOT)
             self._variants.unsilence(table)
             counter.table = None if self._is_root else table
+
+    def _expect_other_sizes(self) -> None:
+        """A recursion divides its data, and may be hot before it has left its first piece."""
+        is_fixed = self.profile.holds(Speculation.FIXED_SIZES)
+        if is_fixed and not self._is_root and self._units.partition.has_recursion:
+            self.profile.refute(Speculation.FIXED_SIZES)
 
     def _waits_for_caller(self) -> bool:
         """A library that calls this function would keep it out of its caller's unit."""

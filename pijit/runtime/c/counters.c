@@ -82,6 +82,10 @@ static int probe_contains(Probe *self, PyObject *value) {
         uint64_t form = class == &PyList_Type ? PyList_GET_SIZE(value) : PyObject_Hash(value);
         is_news |= form != self->form;
         self->form = form;
+    } else if (self->role == LOADS_VALUE && class->tp_call && self->notes < 8) {
+        /* Which function it is. What is made afresh at each load is of no interest. */
+        is_news |= Py_REFCNT(value) > 2 && (uintptr_t)value != self->form;
+        self->form = (uintptr_t)value;
     } else if (class == &PyTuple_Type) {
         uint64_t bit = (uint64_t)1 << form_of_tuple(value) % 61;
         is_news |= !(self->count & (self->count - 1)) || !(self->tuple_forms & bit);
