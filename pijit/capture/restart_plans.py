@@ -19,7 +19,6 @@ from pijit.capture.values.layouts import (
 )
 from pijit.deopt.kinds import Same
 from pijit.ir.analysis.control_flow import depth_first
-from pijit.ir.types import Record
 from pijit.profiling.patterns import Pattern
 from pijit.records import dataclass
 
@@ -64,7 +63,6 @@ class RecursionPlan(HeaderPlan):
     that follow that one are not compiled.
     """
 
-    records: list[Record] = field(default_factory=list)
     results: dict[Hashable, Any] = field(default_factory=dict)
     widened: set[str] = field(default_factory=set)
     widens_results: bool = False

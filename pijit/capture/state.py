@@ -61,7 +61,7 @@ class CallStack:
     `fixed` values and `shared` objects are the same at every depth, and so are not saved.
     """
 
-    lists: Mapping[Record, Value]
+    lists: dict[Record, Value]
     fixed: tuple[Value, ...]
     shared: tuple[Ref, ...]
     waiting: list[Waiting]

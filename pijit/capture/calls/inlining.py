@@ -158,6 +158,8 @@ def function_of(t: Tracer, callee: ValueNode) -> Function:
         return _made_function(t, callee)
     source = t.inputs.source_of(callee) if t.state.class_of(callee) is types.FunctionType else None
     if source and is_prelude(source.example.__globals__):
+        if source.example.__closure__:  # a comprehension, on the stack of a resumed frame
+            return _existing_function(t, source, isinstance(callee, Constant))
         return _own_function(source.example)
     if source and (stand_in := stand_in_for(t, source.example)):
         t.inputs.fix_identity(source, t.stable)

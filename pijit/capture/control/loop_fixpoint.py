@@ -139,6 +139,8 @@ class LoopCapture:
         if t.will_restart(self.first_drop):
             t.plans.is_stale = True
             return True
+        if any(recursion.is_stale for recursion in t.recursions):
+            return True
         for outer in self.enclosing:
             known, lowered = outer.current.written, plan.lowered - outer.plan.lowered
             sites = (ref.site for ref in outer.current.entry.refs)

@@ -41,10 +41,11 @@ from pijit.capture.state import CallStack, Frame, State, Waiting
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.layouts import Slot, is_same_leaf, record_of_values
 from pijit.capture.values.native_containers import admit, lower
-from pijit.capture.values.nodes import Compound, ObjectNode, Ref, ValueNode, reachable
+from pijit.capture.values.nodes import NONE, Compound, ObjectNode, Ref, ValueNode, reachable
 from pijit.deopt.kinds import INSTANCE, TUPLE
 from pijit.errors import Reason
-from pijit.ir.builder import constant
+from pijit.ir import edit
+from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.types import INT, List, Record
 from pijit.records import dataclass
@@ -67,11 +68,16 @@ class _Call:
 
 
 class Recursion:
-    """One recursive function, from its outermost call."""
+    """One recursive function, from its outermost call.
+
+    A try `is_stale` once the plan has been widened. It goes on, to learn all that it can, and is
+    thrown away at its end.
+    """
 
     def __init__(self, t: Tracer, plan: RecursionPlan, context: Hashable) -> None:
         self.t, self.plan, self.context = t, plan, context
         self.calls: list[_Call] = []
+        self.is_stale = False
         self._dispatches: dict[Hashable, Block] = {}
 
     def run(self, state: State, run_frame: Callable[[State], list[Finished]]) -> list[Finished]:
@@ -83,7 +89,7 @@ class Recursion:
                 lower(t, ref)
         keep_views(t)
         frames_left = t.value("frames_left")
-        lists = {r: t.value("list_new", type=List(r)) for r in (_NUMBERS, *plan.records)}
+        lists = {_NUMBERS: t.value("list_new", type=List(_NUMBERS))}
         self.entry = flatten(t, state)
         self.slots = [planned_slot(plan.slots, leaf) for leaf in self.entry.leaves]
         fixed = [leaf for leaf, slot in zip(self.entry.leaves, self.slots, strict=True) if not slot]
@@ -91,6 +97,9 @@ class Recursion:
         passed = tuple(value for value in self.fixed if not isinstance(value, Const))
         t.origins.use(*passed)
         self.stack = CallStack(lists, passed, tuple(self.entry.refs), [])
+        if not (plan.results or plan.widens_results) and _gives_none(state.frame):
+            none = self._result_of(replace(state, frames=[state.frame.holding({}, [NONE])]))
+            plan.results[none.structure] = none
         inside = self._open(frames_left)
         self.header, self.outer = inside.block, replace(inside, frames=inside.frames[:-1])
         t.recursions.append(self)
@@ -98,7 +107,9 @@ class Recursion:
             finished = run_frame(inside)
         finally:
             t.recursions.pop()
-        return [(self._return(state), Finish()) for state, _ in finished]
+        results = [(state, self._plan_for_return(state)) for state, _ in finished]
+        self._restart_unless(not self.is_stale)
+        return [(self._return(*each), Finish()) for each in results]
 
     def give_up(self) -> RestartCapture:
         """Plan to make the recursive calls opaque, so that each waiting call has a frame."""
@@ -156,11 +167,12 @@ class Recursion:
         for ref in self.entry.refs:
             now = state.heap.get(ref, before := self.outer.heap[ref])
             if ref in t.escaped or not _is_unchanged(before, now):
-                admit(t, ref, now)
+                if ref in state.heap:
+                    admit(t, ref, now)
                 plan.lowered.add(ref.site)
-        is_covered = state.written <= self.outer.written
+        self.is_stale |= not state.written <= self.outer.written
         plan.written |= state.written
-        self._restart_unless(is_covered and len(plan.lowered) == known)
+        self._restart_unless(len(plan.lowered) == known)
         for node in reachable(nodes, {}):
             if isinstance(node, Ref) and node not in self.outer.heap:
                 lower(t, node)
@@ -185,21 +197,19 @@ class Recursion:
         is_wider = widen(plan.slots, self.entry, self.slots, going)
         is_deeper = len(state.frames) - self.depth > plan.frames_per_call
         plan.frames_per_call = max(plan.frames_per_call, len(state.frames) - self.depth)
-        self._restart_unless(not (is_wider or is_deeper))
+        self.is_stale |= is_wider or is_deeper
         here = flatten(t, state)
         slots = [None if self._is_fixed(f.slot, f.node) else f.slot for f in here.leaves]
         pairs = zip(here.leaves, slots, strict=True)
         values = [value for leaf, slot in pairs if slot for value in slot.values(leaf.node)]
         t.origins.use(*values)
         record = record_of_values(values) if values else None
-        if record and record not in self.stack.lists:
-            plan.records.append(record)
-            raise RestartCapture(self.context)
-        saved = self.stack.lists[record] if record else None
+        saved = self._list_of(record) if record else None
         if saved:
             t.emit("list_append", saved, *values)
         t.emit("list_append", self.stack.lists[_NUMBERS], constant(len(self.calls)))
-        connect(t, going, self.entry, self.slots, self.header)
+        if not self.is_stale:
+            connect(t, going, self.entry, self.slots, self.header)
         template = self._restored(here, slots)
         frames = tuple(template.frames[self.depth :])
         waiting = Waiting(frames, template.heap, record, tuple(template.block.parameters))
@@ -207,6 +217,14 @@ class Recursion:
         outcomes = [self._after(here, slots, saved, result) for result in plan.results.values()]
         self.calls.append(_Call(saved, [after.block for after, _ in outcomes]))
         return outcomes
+
+    def _list_of(self, record: Record) -> Value:
+        """Each is made before the first call, though only a later one shows the need."""
+        if record not in self.stack.lists:
+            builder = Builder(self.t.graph, Block())
+            self.stack.lists[record] = builder.value("list_new", type=List(record))
+            edit.append(self.entry.state.block, *builder.block.ops)
+        return self.stack.lists[record]
 
     def _is_fixed(self, slot: Slot, node: ValueNode) -> bool:
         return all(isinstance(v, Const) or v in self.fixed for v in slot.values(node))
@@ -240,7 +258,7 @@ class Recursion:
         return flatten(self.t, replace(state, frames=[bare]))
 
     def _plan_for_result(self, result: Flat) -> None:
-        """Start again unless the calls are ready for a result of this form."""
+        """The try is stale unless the calls are ready for a result of this form."""
         plan = self.plan
         planned = plan.results.get(result.structure)
         forms = [flat.state.frame.stack[0] for flat in (*plan.results.values(), result)]
@@ -255,16 +273,20 @@ class Recursion:
         leaves = [replace(a, slot=a.slot.join(b.slot)) for a, b in pairs]
         if planned is None or [a.slot for a in leaves] != [a.slot for a in firsts]:
             plan.results[result.structure] = replace(planned or result, leaves=leaves)
-            raise RestartCapture(self.context)
+            self.is_stale = True
 
-    def _return(self, state: State) -> State:
-        """Send the result to the waiting call. Gives the state in which none is waiting."""
-        t, plan = self.t, self.plan
+    def _plan_for_return(self, state: State) -> Flat:
         state.checkpoint = None
-        if plan.widens_results:
-            box_variables(t, [state], {(self.depth, len(state.frame.stack) - 1)})
+        if self.plan.widens_results:
+            box_variables(self.t, [state], {(self.depth, len(state.frame.stack) - 1)})
         self._share_outside(state, state.frame.stack[-1:])
         self._plan_for_result(result := self._result_of(state))
+        return result
+
+    def _return(self, state: State, result: Flat) -> State:
+        """Send the result to the waiting call. Gives the state in which none is waiting."""
+        t, plan = self.t, self.plan
+        t.enter(state)
         last = state.fork()
         last.block, last.frame.calls, last.weight = Block(), None, state.weight / _CALLS
         if not self.calls:
@@ -297,6 +319,10 @@ class Recursion:
         builder = self.t.builder
         builder.branch(condition, taken, Edge(rest := Block()))
         builder.block = rest
+
+
+def _gives_none(frame: Frame) -> bool:
+    return not frame.in_prelude and frame.returns_only_none()
 
 
 def _refs_in(node: ValueNode) -> tuple[ValueNode, ...]:

@@ -3,6 +3,7 @@
 import functools
 import math
 import weakref
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -142,3 +143,33 @@ def test_a_recursion_that_calls_unknown_code_stops_leaving(agrees):
         return weight(depth) + total(depth - 1) + total(depth - 1)
 
     agrees(lambda depth: total(depth), (4,), whole=False, rounds=12)
+
+
+def test_a_shared_grid_that_a_path_no_longer_holds(agrees):
+    def walk(maze, i, j, last, free):
+        if i == last and j == last:
+            free[i][j] = 0
+            return True
+        is_inside = i < len(maze) and j < len(maze)
+        if is_inside and (is_open := free[i][j] and not maze[i][j]):
+            free[i][j] = 0
+            if walk(maze, i + 1, j, last, free) or walk(maze, i, j + 1, last, free):
+                return is_open
+        return False
+
+    def solve(maze, last):
+        free = [[1 for _ in range(len(maze))] for _ in range(len(maze))]
+        return free if walk(maze, 0, 0, last, free) else None
+
+    agrees(solve, ([[0, 0], [1, 0]], 1), ([[0, 1], [1, 0]], 1), whole=False, rounds=2)
+
+
+def test_a_recursion_that_sorts_by_keys_of_any_class(native_runs):
+    def total(table, depth):
+        found = 0
+        for _, (share, _) in sorted(table.items(), key=lambda item: item[1][0]):
+            found = 2 * found + share + (depth and total(table, depth - 1))
+        return found
+
+    compiled, table = pijit.jit(total), {"a": [Fraction(2), None], "b": [Fraction(1), None]}
+    assert [compiled(table, 3) for _ in range(3)] == [total(table, 3)] * 3 and native_runs()
