@@ -151,17 +151,19 @@ def test_a_shared_grid_that_a_path_no_longer_holds(agrees):
             free[i][j] = 0
             return True
         is_inside = i < len(maze) and j < len(maze)
-        if is_inside and (is_open := free[i][j] and not maze[i][j]):
+        if is_inside and (_ := free[i][j] and not maze[i][j]):
             free[i][j] = 0
             if walk(maze, i + 1, j, last, free) or walk(maze, i, j + 1, last, free):
-                return is_open
+                return True
         return False
 
-    def solve(maze, last):
+    def solve(maze, start, last):
         free = [[1 for _ in range(len(maze))] for _ in range(len(maze))]
-        return free if walk(maze, 0, 0, last, free) else None
+        if walk(maze, start, start, last, free):
+            return free
+        raise ValueError
 
-    agrees(solve, ([[0, 0], [1, 0]], 1), ([[0, 1], [1, 0]], 1), whole=False, rounds=2)
+    agrees(solve, ([[0, 0], [1, 0]], 0, 1), ([[0, 1], [1, 0]], 0, 1), whole=False)
 
 
 def test_a_recursion_that_sorts_by_keys_of_any_class(native_runs):
