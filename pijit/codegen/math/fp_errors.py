@@ -190,7 +190,7 @@ class ErrorTracker:
             total = functools.reduce(operator.add, (x for x in untested if x.bits == size))
             if not (faults or self.mask or len(sizes) > 1):
                 total = _in_one_register(total, self.function.target.vector_bytes)
-            suspects.append((total - total).is_nan())
+            suspects.append((total - total).is_nan() if self.lanes else ~total.is_finite())
         alarms = [self._any(either(suspects))] if suspects else []
         if self._is_retry is not None:
             alarms.append(Term(self.function.builder, self._is_retry, BOOL))
