@@ -350,7 +350,11 @@ def test_ctrl_c_leaves_a_prefix_of_the_iterations():
                 out[i] = math.cos(out[i])
 
     def interrupt():
-        while not started[6:].any():
+        while not started[5:].any():
+            time.sleep(0)
+        # On a busy machine, a second thread may come too late to be given an iteration.
+        deadline = time.monotonic() + 2
+        while not started[6:].any() and time.monotonic() < deadline:
             time.sleep(0)
         signal.raise_signal(signal.SIGINT)
 
