@@ -47,3 +47,9 @@ class Start:
 def label_of(code: CodeType) -> str:
     """A name for a function that is the same in every process, and seldom another's."""
     return f"{code.co_qualname}:{code.co_firstlineno}"
+
+
+def is_comprehension(code: CodeType) -> bool:
+    """Before Python 3.12 each is a function. It gains only as part of the one that it is in, since
+    its argument is an iterator."""
+    return code.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>")

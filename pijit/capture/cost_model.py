@@ -42,7 +42,14 @@ def _saving(fact: Fact) -> float:
     return _saving_of(fact.opcode, fact.inputs, fact.ops) + (spared if is_made else 0)
 
 
+def _calls_unit(op: Op) -> bool:
+    """A call of another unit makes no frames, and takes no longer than CPython's would."""
+    return op.name == "call" and "site" in op.attrs and op.attrs["site"].calls_unit
+
+
 def _native_time(op: Op) -> float:
+    if _calls_unit(op):
+        return 0
     site = op.attrs.get("site") if op.name == "call" else None
     return OPS[op.name].nanoseconds + (_FAKE_FRAME * (len(site.links) + 1) if site else 0)
 
@@ -80,7 +87,7 @@ def saving(facts: Sequence[Fact], graph: Graph) -> float:
     saved = sum(fact.weight * _saving(fact) for fact in facts)
     if any(op.name == "poll" for op in ops):
         return saved
-    calls = (op.exit for op in ops if op.name == "call" and op.exit)
+    calls = (op.exit for op in ops if op.name == "call" and op.exit and not _calls_unit(op))
     return saved - _LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
 
 
@@ -110,7 +117,7 @@ def _plain_time_of(fact: Fact) -> float:
 
 def _kept_by(op: Op) -> float:
     if op.name == "call":
-        return _IN_PYTHON
+        return 0 if _calls_unit(op) else _IN_PYTHON
     return _IN_LIBRARY if op.attrs.get("framed") else 0
 
 

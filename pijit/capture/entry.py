@@ -151,9 +151,11 @@ def capture(
         except BaseException as error:
             inputs.close()
             # What goes wrong under a stale plan may not go wrong under the new one.
-            if isinstance(error, Exception if plans.is_stale else RestartCapture):
-                continue
-            raise
+            if not isinstance(error, Exception if plans.is_stale else RestartCapture):
+                raise
+            if limit := fuel.restart():
+                raise Declined(Reason.LIMIT, limit, start.where) from None
+            continue
         graph.replace(inputs.fixed)
         return Capture(graph, inputs, t.facts, t.observes, t.assumed, tuple(t.interpreted))
     raise Declined(Reason.LIMIT, f"more than {MOST_RESTARTS} containers to plan", start.where)

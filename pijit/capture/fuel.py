@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Hashable
+from types import FunctionType
 
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
-from pijit.bytecode.start import label_of
+from pijit.bytecode.start import is_comprehension, label_of
 
 # The most instructions in a function with all that it inlines. Later calls are not inlined.
 MOST_INSTRUCTIONS = 30_000
@@ -22,6 +23,8 @@ _BEFORE_LOW_FUEL, _BEFORE_GIVING_UP = (4, 3_000), (12, 40_000)
 _VERSIONS_WHEN_LOW = 2
 # An instruction's first interpretation is progress, so this much of it is not held to the budget.
 _OF_FIRST_VISITS = 0.6
+# The next pass over a graph takes at least this share of the steps of the last, as a rule.
+_OF_LAST_PASS = 0.6
 # A callee with no loop and so few instructions costs less to inline than to call.
 _SMALL_CALLEE = 60
 
@@ -53,7 +56,7 @@ class Fuel:
         called: Container[str] = (),
     ) -> None:
         self.most_steps, self._inlined, self._blocks = most_steps, inlined, blocks
-        self.steps, self._interpreted = 0.0, 0
+        self.steps, self._interpreted, self._restarted_at = 0.0, 0, 0.0
         self._called, self.is_low = called, False
         self._reached: set[Hashable] = set()
 
@@ -72,6 +75,12 @@ class Fuel:
             return TOO_LARGE
         return None
 
+    def restart(self) -> str | None:
+        """A whole pass has been thrown away. Gives the limit that another like it would pass."""
+        last, self._restarted_at = self.steps - self._restarted_at, self.steps
+        ahead = _OF_LAST_PASS * last - _OF_FIRST_VISITS * len(self._reached)
+        return TOO_LARGE if self.steps + ahead > self.most_steps else None
+
     def charge(self, each: float, count: int = 1) -> None:
         """Count other `Work`. The next instruction finds out if that has passed a limit."""
         self.steps += each * count
@@ -80,9 +89,13 @@ class Fuel:
         size = len(callee.instructions)
         label = label_of(callee.code)
         if self._inlined is not None and label not in self._inlined:
-            if label in self._called or size > _SMALL_CALLEE or any(flow(callee).body.loops()):
+            is_large = size > _SMALL_CALLEE or any(flow(callee).body.loops())
+            if label in self._called or (is_large and not is_comprehension(callee.code)):
                 return False
         return size <= MOST_INSTRUCTIONS and len(self._reached) < MOST_INSTRUCTIONS
+
+    def is_other_part(self, callee: object) -> bool:
+        return type(callee) is FunctionType and label_of(callee.__code__) in self._called
 
     @property
     def is_partial(self) -> bool:

@@ -122,7 +122,9 @@ class _Walk:
         t, frame = self.t, arrivals[0].frame
         t.enter(arrivals[0])
         count = count_like_items(t, frame.stack[-frame.instruction.arg[0]])
-        if count < _FEWEST_ROLLED:
+        # A part of a large program has little time for copies, whatever its items are.
+        may_roll = t.fuel.is_partial and not (frame.in_prelude or t.is_differentiating)
+        if count < _FEWEST_ROLLED and not may_roll:
             return self.run_iteration(region, arrivals)
         plan = t.plans.loops.setdefault(t.state.context, LoopPlan())
         if plan.is_too_large_to_unroll:
@@ -134,7 +136,8 @@ class _Walk:
         # Work on arrays may need its constants, as for an axis, and gains more from fusion.
         makes_arrays = any(fact.info and fact.info.shape and fact.ops for fact in body)
         is_rollable = not makes_arrays or (turns > len(arrivals) and not _takes_objects(body))
-        plan.is_too_large_to_unroll = is_rollable and len(body) * count > _MOST_UNROLLED_STEPS
+        copies = max(count, 2) if may_roll else count
+        plan.is_too_large_to_unroll = is_rollable and len(body) * copies > _MOST_UNROLLED_STEPS
         if plan.is_too_large_to_unroll:
             undo()
         return None if plan.is_too_large_to_unroll else following

@@ -139,6 +139,7 @@ class OpaqueSite(NamedTuple):
     links: tuple[tuple[types.CodeType, dict[str, Any]], ...]
     locals_class: type[Locals]
     on_read: Callable[[], None]
+    calls_unit: bool  # whether the callee is another part of a split program
 
     def inspect(self, exit: ExitDescriptor, values: tuple[Any, ...]) -> Inspection:
         return Inspection(exit.state, values_of(exit, values))

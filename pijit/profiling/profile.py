@@ -81,7 +81,7 @@ class Profile:
     name, its index and the result's depth in the stack. `iterations` has the mean count of each
     loop that CPython ran, under its code's name and its header. `stored` has the names of the
     attributes and variables that such code assigns, outside `__init__`. `forms` has the classes
-    that attributes of each name were seen to hold, each with its length or truth if it has one.
+    that attributes of each name were seen to hold, each with any length, shape or truth.
     """
 
     on_learned: Callable[[], None] = lambda: None

@@ -60,7 +60,13 @@ def fixes_length(profile: Profile, path: str, most: int, value: Any) -> bool:
 
 
 def fixes_value(profile: Profile, path: str, most: int, value: Any) -> bool:
-    return profile.may_assume(f"={path}", repr(value), most)
+    """Items could vary in every combination. So once one has, none of that sequence's is fixed."""
+    sequence, _, index = path.rpartition("[")
+    if not index[:-1].isdigit():
+        return profile.may_assume(f"={path}", repr(value), most)
+    is_same = profile.may_assume(f"={path}", repr(value))
+    profile.may_assume(f"={sequence}[]", True)
+    return profile.may_assume(f"={sequence}[]", is_same)
 
 
 def fixes_keys(profile: Profile, path: str, most: int, table: dict[str, Any]) -> bool:

@@ -93,6 +93,7 @@ class FunctionCounter:
     spent: int
     threshold: int
     most_calls: int
+    outer_calls: int
     entered_at: int
     active: int
     is_root: bool

@@ -1,5 +1,7 @@
 """What varies from one use to the next costs no chain of compiles."""
 
+import itertools
+
 import numpy as np
 
 import pijit
@@ -48,3 +50,14 @@ def test_a_long_literal_of_mostly_constants_is_compiled(agrees):
     agrees(jacobian, (y,))
     captured = entry.capture(entry.Start.of(jacobian), (y,), entry.Profile())
     assert "call_pure" not in {op.name for op in captured.graph.ops()}
+
+
+def test_items_that_vary_cost_no_compile_for_each_combination(agrees):
+    def turns(modes):
+        heading = 0.0
+        for mode in modes:
+            heading = heading * 0.5 + {"L": 1, "S": 0, "R": -1}[mode]
+        return heading
+
+    words = [([*word],) for word in itertools.product("LSR", repeat=3)]
+    assert agrees(turns, *words, whole=False).compiles <= 4

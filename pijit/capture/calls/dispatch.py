@@ -117,6 +117,8 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
         with t.attempt():
             if _handlers(method := class_member(t, cls, "__call__"), cls):
                 return _call_known(t, method, [callee, *args], kwargs)
+            if t.fuel.is_other_part(method):
+                return call_python(t, Constant(method), [callee, *args], kwargs)
             return call_special(t, cls, "__call__", callee, *args, **kwargs)
     if cls and cls.__module__ == "_cffi_backend":
         with t.attempt():

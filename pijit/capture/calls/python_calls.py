@@ -95,7 +95,8 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     is_free = following.opcode is Opcode.POP and _is_harmless(t, operands)
     # The callee could look at a script's variables, which only an exit puts back in its module.
     is_top_level = not t.root.code.co_flags & inspect.CO_OPTIMIZED
-    is_free |= t.fuel.is_partial  # which calls the other parts
+    # A part of a program is bound to make such calls, and only some kinds of them have probes.
+    is_free |= t.fuel.is_partial and t.frame.instruction.opcode is not Opcode.CALL
     is_unlikely = not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL) and not seen_here(t)
     if t.fullgraph or is_top_level or is_unlikely:
         stop_for_profile(t)
@@ -142,7 +143,7 @@ def call_python(
         operands.insert(0, constant_object(make_site(chain)))
         attrs["framed"] = True
         if is_opaque and not t.is_differentiating:
-            attrs["site"] = site_of(t, detail)
+            attrs["site"] = site_of(t, detail, t.fuel.is_other_part(t.inputs.example_of(callee)))
     if is_pure:
         result = t.value("call_pure", *operands, exit=t.exit(Reason.RAISE, detail), **attrs)
     else:

@@ -265,7 +265,8 @@ def _is_likely_to_vary(t: Tracer, name: str, cls: type) -> bool:
     """A part of a program is called with many objects, whose links and flags differ."""
     if t.fuel.is_partial and (cls in (type(None), bool, tuple, list) or is_users(cls)):
         return True
-    return cls is not np.ndarray and t.inputs.ask(questions.attribute_varies, name)
+    may_vary = cls is not np.ndarray or t.fuel.is_partial
+    return may_vary and t.inputs.ask(questions.attribute_varies, name)
 
 
 def _from_property(t: Tracer, owner: ValueNode, name: str, getter: ValueNode) -> Result:

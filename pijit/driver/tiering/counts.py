@@ -97,8 +97,8 @@ class Counts:
 
     @property
     def per_call(self) -> float:
-        """In nanoseconds."""
-        return SECOND * self.worked() / max(self.counter.calls, 1) if self.counter else 0
+        """In nanoseconds. A recursion counts as one call, since it is compiled as one."""
+        return SECOND * self.worked() / max(self.counter.outer_calls, 1) if self.counter else 0
 
     @property
     def has_returned(self) -> bool:

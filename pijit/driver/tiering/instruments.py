@@ -114,7 +114,8 @@ class Instruments:
         """So that no guard fixes what differs between its instances, or from call to call."""
         step, cls = self.decoded.instructions[key[1]], type(value)
         if step.opcode is Opcode.LOAD_ATTRIBUTE and cls is not types.MethodType:
-            form = cls, len(value) if cls is list else value if cls is bool else None
+            detail = len(value) if cls is list else value if cls is bool else None
+            form = cls, value.shape if cls is np.ndarray else detail
             self._profile.forms.setdefault(step.arg, {})[form] = None
 
     def _note_argument(self, name: str, value: Any) -> None:
@@ -123,6 +124,8 @@ class Instruments:
             questions.note_shape(self._profile, name, value)
         elif type(value) is list:
             questions.fixes_length(self._profile, name, 2, value)
+        elif type(value) is bool:
+            questions.fixes_identity(self._profile, name, 1, value)
         elif type(value) is int and value.bit_length() < 64:
             questions.fixes_value(self._profile, name, 1, value)
 

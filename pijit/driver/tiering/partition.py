@@ -15,11 +15,12 @@ import collections
 from collections.abc import Container, Iterable
 from types import CodeType
 
-from pijit.bytecode.start import label_of
+from pijit.bytecode.start import is_comprehension, label_of
 from pijit.runtime._native import FunctionCounter
 
 # In instructions, with all that is inlined: a unit, and a callee that is cheaper inlined anywhere.
-_LARGEST_UNIT, _SMALL = 800, 60
+_LARGEST_UNIT, _SMALL = 400, 60
+_OF_ANY_COMPILE = 150
 # A callee of this size is inlined however long its calls, if its arrays may fuse with the caller's.
 _FUSED = 300
 # The nanoseconds that a call must take in CPython, to be worth a call of a unit, and to gain
@@ -64,7 +65,7 @@ class Partition:
         self._outlined: set[FunctionCounter] = set()
         order = self._bottom_up()
         self.whole_size = max(self._measure(order, may_outline=False).values(), default=0)
-        sizes = self._measure(order, may_outline=True)
+        self._sizes = sizes = self._measure(order, may_outline=True)
         self.has_recursion = bool(self._recursive)
         self.has_long_recursion = any(sizes[each] > _SMALL for each in self._recursive)
 
@@ -104,6 +105,8 @@ class Partition:
     ) -> bool:
         spent = self._spent(callee)
         per_call, is_cold = spent / max(callee.calls, 1), spent < _COLD * self._work
+        if is_comprehension(callee.code) and not is_cold:
+            return False
         is_costly = is_cold or caller in self._apart or callee in self._recursive
         is_long = per_call > _LONG_CALL and (size > _FUSED or not self._has_arrays)
         if is_long or (size > _SMALL and is_costly):
@@ -129,8 +132,16 @@ class Partition:
     def is_inlined(self, counter: FunctionCounter) -> bool:
         """Whether it is part of its callers' units."""
         callers = (caller for caller, callees in self._callees.items() if counter in callees)
-        return counter not in self._outlined and any(c not in self._apart for c in callers)
+        takers = (c not in self._apart or is_comprehension(counter.code) for c in callers)
+        return counter not in self._outlined and any(takers)
 
     def work_of(self, root: FunctionCounter) -> int:
         """The nanoseconds that CPython has spent on what would be this function's unit."""
         return min(sum(each.alone for each in self._region(root)), self._spent(root))
+
+    def size_of(self, root: FunctionCounter) -> int:
+        """The instructions of its unit, and as many as the rest of a compile is worth."""
+        return self._sizes.get(root, 0) + _OF_ANY_COMPILE
+
+    def density(self, root: FunctionCounter) -> float:
+        return self.work_of(root) / self.size_of(root)

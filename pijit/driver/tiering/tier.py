@@ -34,8 +34,9 @@ from pijit.runtime import _native
 _HOT, _LONG, _EAGER_LOOP = 0.01, 0.2, 0.00005
 # A build this short is not worth a run with probes first.
 _CHEAP = 0.1
-# In a program that is split, a unit must do this share of the work.
-_LEAST_PART = 0.07
+# In a program that is split, a unit must do this share of the work, or else have worked for so many
+# seconds for each of its instructions.
+_LEAST_PART, _PROOF = 0.07, 0.0002
 # After so many seconds of work in CPython, the decorated function is tried whatever its share.
 _PATIENCE = 4
 # The least share of CPython's time that is worth a build.
@@ -78,6 +79,7 @@ class Tier:
         self._table: Callable[[], Any] = lambda: None
         self._start: Start | None = None
         self._is_root = self._is_profiled = self._is_refused = self._is_first_try = False
+        self._is_tried = False
 
     def serve(self, table: Any, start: Start) -> None:
         """Told of the function's own entry."""
@@ -188,7 +190,22 @@ class Tier:
             return False
         self._stop_probing()
         worked = self._worked_as_unit()
-        return worked < _HOT or self._budget.part(worked) < _LEAST_PART
+        if worked < _HOT or not self._is_large_part(worked):
+            return True
+        return worked < _LONG / 2 and self._units.has_better_unit(self.counter)
+
+    def is_untried_unit(self) -> bool:
+        counter = self.counter
+        if not counter or self._is_root or self._is_tried or self._is_refused:
+            return False
+        is_long = self.counts.per_call >= 2 * self._entry_cost()
+        is_hot = self._is_large_part(self._worked_as_unit())
+        return is_long and is_hot and not self._units.partition.is_inlined(counter)
+
+    def _is_large_part(self, worked: float) -> bool:
+        assert self.counter
+        is_proven = worked > _PROOF * self._units.partition.size_of(self.counter)
+        return is_proven or self._budget.part(worked) >= _LEAST_PART
 
     def _worked_as_unit(self, start: Start | None = None) -> float:
         """The seconds that CPython has spent on what would be compiled from this start point."""
@@ -303,14 +320,15 @@ class Tier:
         """The nanoseconds saved in a call. What CPython counted includes the opaque callees."""
         counted, counter = self.counts.per_call, self.counter
         if estimate.calls_python and counter:
-            counted = min(counted, self._units.partition.work_of(counter) / max(counter.calls, 1))
+            own = self._units.partition.work_of(counter)
+            counted = min(counted, own / max(counter.outer_calls, 1))
         return estimate.gain(counted)
 
     def _is_whole_program(self, start: Start) -> bool:
         return self._is_root and not (self._is_loop(start) or self._budget.is_split)
 
     def charge(self, start: Start, artifact: Artifact[Any]) -> None:
-        built = artifact.estimate if artifact.code else None
+        built, self._is_tried = artifact.estimate if artifact.code else None, True
         seconds = artifact.capture_seconds + (built.build_seconds if built else 0)
         worked = self._worked_as_unit(start)
         part = 1 if self._is_whole_program(start) else self._budget.part(worked)

@@ -35,12 +35,13 @@ _SLOW_LIBRARIES = {"pandas.": 5000, "xarray.": 5000, "scipy.stats.": 20_000}
 _PROBED_BYTES, _WORK_PER_PROBED_BYTE = 30_000, 100_000
 # Once the hook has cost so many nanoseconds, it may soon be lifted, and so nothing waits.
 _PATIENT_OVERHEAD = 25_000_000
-# The instructions of a program that is split with no try at the whole, without and with a
-# recursion, and how much the work grows before it is divided anew.
-_LARGEST_WHOLE, _LARGEST_RECURSIVE, _GROWTH = 3000, 700, 1.2
+# The instructions of a program that is split with no try at the whole, if it is better whole and if
+# not, and how much the work grows before it is divided anew.
+_LARGEST_WHOLE, _LARGEST_OF_OBJECTS, _GROWTH = 2400, 750, 1.2
 # A program has arrays if this share of its operations give one, and generators if they do
 # this share of its work.
-_OF_ARRAYS, _OF_GENERATORS = 0.05, 0.25
+_OF_ARRAYS, _OF_GENERATORS = 0.1, 0.25
+_MUCH_DENSER = 1.5
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
 
@@ -71,6 +72,7 @@ class Candidate(Protocol):
     def counter(self) -> _native.FunctionCounter | None: ...
     def is_apart(self) -> bool: ...
     def is_awaited(self) -> bool: ...
+    def is_untried_unit(self) -> bool: ...
     def count_calls(self) -> None: ...
     def count_steps(self) -> None: ...
     def iterations(self) -> Iterable[tuple[Hashable, float]]: ...
@@ -127,11 +129,13 @@ class Units:
 
     @property
     def is_split(self) -> bool:
-        """A recursion is captured many times over before it settles, and so has less room."""
+        """Objects and recursions are captured many times over before they settle, and so have less
+        room than arrays."""
         if not (budget := self.budget).is_split:
             size, recurs = self.partition.whole_size, self.partition.has_long_recursion
-            is_hard = (recurs or not budget.is_better_whole) and budget.has_failed
-            budget.is_split = is_hard or size > (_LARGEST_RECURSIVE if recurs else _LARGEST_WHOLE)
+            is_hard = recurs or not budget.is_better_whole
+            largest = _LARGEST_OF_OBJECTS if is_hard else _LARGEST_WHOLE
+            budget.is_split = (is_hard and budget.has_failed) or size > largest
         return budget.is_split
 
     def is_awaited_above(self, member: Candidate) -> bool:
@@ -139,6 +143,15 @@ class Units:
         can_wait = not self.is_split and self.monitor.overhead < _PATIENT_OVERHEAD
         others = list(self._members) if can_wait else ()
         return any(other is not member and other.is_awaited() for other in others)
+
+    def has_better_unit(self, counter: _native.FunctionCounter) -> bool:
+        """Whether another would save much more for the length of its compile, and so goes first."""
+        density = self.partition.density
+        least, others = _MUCH_DENSER * density(counter), list(self._members)
+        return any(
+            each.counter and density(each.counter) > least and each.is_untried_unit()
+            for each in others
+        )
 
     def note_iterations(self) -> None:
         for member in list(self._members):

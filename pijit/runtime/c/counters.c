@@ -76,9 +76,9 @@ static int probe_contains(Probe *self, PyObject *value) {
         uint64_t form = form_of_array(array);
         is_news |= form != self->form && (self->notes < MOST_NOTES / 4 || self->count % 64 == 0);
         self->form = is_news ? form : self->form;
-    } else if (self->role == IS_ARGUMENT ? class == &PyLong_Type || class == &PyList_Type
-                                         : self->role == LOADS_VALUE && self->notes < 4 &&
-                                               (class == &PyList_Type || class == &PyBool_Type)) {
+    } else if (class == &PyList_Type || class == &PyBool_Type
+                   ? self->role == IS_ARGUMENT || (self->role == LOADS_VALUE && self->notes < 4)
+                   : class == &PyLong_Type && self->role == IS_ARGUMENT) {
         uint64_t form = class == &PyList_Type ? PyList_GET_SIZE(value) : PyObject_Hash(value);
         is_news |= form != self->form;
         self->form = form;

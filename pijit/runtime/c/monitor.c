@@ -313,8 +313,10 @@ static PyObject *evaluate_program(Monitor *monitor, FunctionCounter *counter, Py
         monitor->saved += is_replaced ? counter->gain : 0;
     }
     if (!is_replaced) {
-        if (!counter->active++)
+        if (!counter->active++) {
             counter->entered_at = monitor->work;
+            counter->outer_calls++;
+        }
         counter->calls++;
         monitor->work += counter->cost;
         pijit_start_epoch();

@@ -22,6 +22,7 @@ typedef struct {
     int64_t alone;      /* the work done in its own frames, and in the libraries that they call */
     int64_t cost, gain; /* of one call in CPython, and of one in native code */
     int64_t calls, spent, threshold; /* in CPython, with all that the function calls */
+    int64_t outer_calls;             /* those that were not made from within another */
     int64_t most_calls;              /* after so many, too, `on_hot` is called */
     int64_t entered_at;              /* the work done when the outermost active call began */
     int kind, active;

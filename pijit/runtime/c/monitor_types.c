@@ -58,7 +58,7 @@ static PyMemberDef counter_members[] = {
     MEMBER(FunctionCounter, T_LONGLONG, entered_at), MEMBER(FunctionCounter, T_INT, active),
     MEMBER(FunctionCounter, T_BOOL, is_root),       MEMBER(FunctionCounter, T_BOOL, is_installed),
     MEMBER(FunctionCounter, T_LONGLONG, most_calls), MEMBER(FunctionCounter, T_BOOL, is_callback),
-    MEMBER(FunctionCounter, T_OBJECT, low_level),
+    MEMBER(FunctionCounter, T_OBJECT, low_level),   MEMBER(FunctionCounter, T_LONGLONG, outer_calls),
     MEMBER(FunctionCounter, T_LONGLONG, alone),     MEMBER(FunctionCounter, T_BOOL, needs_frames),
     {"code", T_OBJECT, offsetof(FunctionCounter, code), READONLY},
     {"callers", T_OBJECT, offsetof(FunctionCounter, callers), READONLY},

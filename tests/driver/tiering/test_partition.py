@@ -135,3 +135,29 @@ def test_a_unit_that_is_given_other_types_or_edited_is_right(units, monkeypatch)
     assert units(stranger, 50) == outer(stranger, 50)
     monkeypatch.setattr(inner, "__code__", (lambda x, k, *, scale: x - scale).__code__)
     assert units(Middle(), 300) == outer(Middle(), 300)
+
+
+def offsets(centre, points):
+    return min([abs(centre - point) for point in points])
+
+
+def walk(depth, x):
+    return walk(depth - 1, x * 0.5) + walk(depth - 1, x + 1) if depth else x
+
+
+def survey(points):
+    return sum(offsets(point, points) + walk(8, point) for point in points[:100])
+
+
+def test_a_comprehension_and_a_recursion_of_short_calls_are_compiled(monkeypatch):
+    monkeypatch.setattr(efforts, "_FULL", 0)
+    monkeypatch.setattr(budget, "_SLACK", 10)
+    compiled, points, frames = pijit.jit(survey), [k / 7 for k in range(3000)], set()
+    for _ in range(12):
+        assert compiled(points) == survey(points)
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.add(frame.f_code.co_name))
+    try:
+        compiled(points)
+    finally:
+        sys.setprofile(None)
+    assert frames.isdisjoint({"offsets", "<listcomp>", "walk"})
