@@ -19,13 +19,13 @@ from pijit.bytecode.start import is_comprehension, label_of
 from pijit.runtime._native import FunctionCounter
 
 # In instructions, with all that is inlined: a unit, and a callee that is cheaper inlined anywhere.
-_LARGEST_UNIT, _SMALL = 400, 60
+_LARGEST_UNIT, _SMALL = 800, 60
 _OF_ANY_COMPILE = 150
 # A callee of this size is inlined however long its calls, if its arrays may fuse with the caller's.
 _FUSED = 300
-# The nanoseconds that a call must take in CPython, to be worth a call of a unit, and to gain
-# nothing by being inlined.
-_SHORTEST_CALL, _LONG_CALL = 1500, 50_000
+# The nanoseconds that a call must take in CPython: to be worth a call of a unit, to lose so little
+# by one that units may be half the size, and to gain nothing by being inlined.
+_SHORTEST_CALL, _AMPLE_CALL, _LONG_CALL = 1500, 7000, 50_000
 # A function with less than this share of the work is not compiled.
 _COLD = 0.01
 
@@ -112,7 +112,7 @@ class Partition:
         if is_long or (size > _SMALL and is_costly):
             return True
         copies = sum(callees.get(callee, 0) for callees in self._callees.values())
-        largest = min(_LARGEST_UNIT, self.whole_size / 3)
+        largest = min(_LARGEST_UNIT // (2 if per_call > _AMPLE_CALL else 1), self.whole_size / 3)
         is_large = callers_size > largest or size * (copies - 1) > largest / 2
         return size > _SMALL and per_call > _SHORTEST_CALL and (is_large or bool(callee.table))
 
