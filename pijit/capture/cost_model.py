@@ -51,6 +51,8 @@ def _native_time(op: Op) -> float:
     if _calls_unit(op):
         return 0
     site = op.attrs.get("site") if op.name == "call" else None
+    if site and site.only_reports:
+        return 0  # it is seldom reached, or else takes far longer than the way to it
     return OPS[op.name].nanoseconds + (_FAKE_FRAME * (len(site.links) + 1) if site else 0)
 
 

@@ -140,6 +140,7 @@ class OpaqueSite(NamedTuple):
     locals_class: type[Locals]
     on_read: Callable[[], None]
     calls_unit: bool  # whether the callee is another part of a split program
+    only_reports: bool  # or else prints or logs
 
     def inspect(self, exit: ExitDescriptor, values: tuple[Any, ...]) -> Inspection:
         return Inspection(exit.state, values_of(exit, values))

@@ -143,7 +143,7 @@ def call_python(
         operands.insert(0, constant_object(make_site(chain)))
         attrs["framed"] = True
         if is_opaque and not t.is_differentiating:
-            attrs["site"] = site_of(t, detail, t.fuel.is_other_part(t.inputs.example_of(callee)))
+            attrs["site"] = site_of(t, detail, callee)
     if is_pure:
         result = t.value("call_pure", *operands, exit=t.exit(Reason.RAISE, detail), **attrs)
     else:

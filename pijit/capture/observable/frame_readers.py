@@ -151,7 +151,8 @@ def chain_of(state: State) -> Chain:
     return tuple((frame.code, frame.globals, frame.instruction.line) for frame in frames)
 
 
-def site_of(t: Tracer, detail: str, calls_unit: bool) -> OpaqueSite:
+def site_of(t: Tracer, detail: str, callee: ValueNode) -> OpaqueSite:
     links = tuple((code_with_locals(code, line), table) for code, table, line in chain_of(t.state))
     on_read = functools.partial(t.profile.note_frame_reader, OpaqueCall(t.where(), detail))
-    return OpaqueSite(links, Locals, on_read, calls_unit)
+    calls_unit = t.fuel.is_other_part(t.inputs.example_of(callee))
+    return OpaqueSite(links, Locals, on_read, calls_unit, _only_reports(callee))
