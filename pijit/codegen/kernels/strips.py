@@ -98,13 +98,21 @@ class Strip:
             return self._one_by_one(self._places(pointer, stride), dtype)
         mask = self.within(guard)
         if step == 1:
-            return simd.load(builder, pointer, dtype, lanes, mask)
+            return simd.load(builder, self._if_used(pointer, guard), dtype, lanes, mask)
         if step == -1:
-            last = moved(self.function, pointer, stride * (lanes - 1))
+            last = self._if_used(moved(self.function, pointer, stride * (lanes - 1)), guard)
             return self._reversed(simd.load(builder, last, dtype, lanes, self._reversed(mask)))
         if guard is not None:
             return self.gather(pointer, self._steps(stride), dtype, mask)
         return self._one_by_one(self._places(pointer, stride), dtype)
+
+    def _if_used(self, pointer: Llvm, guard: Llvm | None) -> Llvm:
+        """With every lane off, a load may point far outside its array, as in `np.roll`. If no page
+        is mapped there it takes a hundred cycles, so it is pointed at the stack instead."""
+        if guard is None:
+            return pointer
+        is_used = simd.any_lane(self.builder, guard)
+        return self.builder.select(is_used, pointer, self.function.alloca(I8, 16, align=16))
 
     def gather(self, pointer: Llvm, offsets: Llvm, dtype: DType, mask: Llvm | None = None) -> Llvm:
         """The elements at a vector of byte offsets. Lanes that are off read from the stack.
