@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 import tempfile
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
@@ -40,6 +41,8 @@ def prefer_installed_package():
 
 def pytest_configure(config):
     prefer_installed_package()
+    # A shell starts a job in the background with Ctrl-C ignored, and some tests wait for one.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     cache = tempfile.TemporaryDirectory(prefix="pijit-tests-")
     config.add_cleanup(cache.cleanup)
     os.environ.update(PIJIT_STRICT="1", PIJIT_TRUST_NUMPY="1", PIJIT_CACHE_DIR=cache.name)
