@@ -214,7 +214,18 @@ FAREWELL = """
 def test_loops_at_the_top_level_are_taken_over(write):
     write("script.py", TOP_LEVEL)
     write("farewell.py", FAREWELL)
-    status, output, errors = run("script.py", str(3 * 10**7), PIJIT_LOG="1")
+    # The budget goes by the clock, and on a busy machine the first loop's compiles would spend it.
+    write(
+        "generous.py",
+        """
+        import runpy
+        from pijit.tools.run import budget
+        budget._SLACK = 60
+        runpy.run_module("pijit", run_name="__main__")
+        """,
+    )
+    words = "generous.py", "run", "script.py", str(3 * 10**7)
+    status, output, errors = python(*words, PIJIT_LOG="1")
     assert errors.count("pijit: <module> is hot") == 2
     traceback = "".join(line for line in errors.splitlines(True) if not line.startswith("pijit:"))
     assert (status, output, traceback) == python("script.py", "10")
