@@ -136,7 +136,7 @@ class _Walk:
         # Work on arrays may need its constants, as for an axis, and gains more from fusion.
         makes_arrays = any(fact.info and fact.info.shape and fact.ops for fact in body)
         is_rollable = not makes_arrays or (turns > len(arrivals) and not _takes_objects(body))
-        copies = max(count, 2) if may_roll else count
+        copies = max(count, 2)
         plan.is_too_large_to_unroll = is_rollable and len(body) * copies > _MOST_UNROLLED_STEPS
         if plan.is_too_large_to_unroll:
             undo()

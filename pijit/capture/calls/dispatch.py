@@ -31,7 +31,14 @@ from pijit.capture.prelude.protocols import call_cdata
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.mixed_numbers import is_mixed
-from pijit.capture.values.nodes import ArrayNode, Compound, Constant, ValueNode, parts_of
+from pijit.capture.values.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    ValueNode,
+    parts_of,
+    tuple_node,
+)
 from pijit.capture.values.unions import MOST_NARROWED, is_union, keep_narrowed, narrow
 from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, TUPLE, Same
 from pijit.errors import CompilerError, Reason
@@ -155,8 +162,8 @@ def _with_narrowed_index(t: Tracer, function: Any, args: Arguments) -> Arguments
     parts = parts_of(args[1], TUPLE) or ()
     if not 0 < sum(map(is_union, parts)) <= MOST_NARROWED:
         return args
-    index = tuple(narrow(t, part, MOST_NARROWED + n) for n, part in enumerate(parts))
-    return [args[0], Compound(TUPLE, index), *args[2:]]
+    index = tuple_node(narrow(t, part, MOST_NARROWED + n) for n, part in enumerate(parts))
+    return [args[0], index, *args[2:]]
 
 
 def _leave_if_none_is_ordered(t: Tracer, function: Any, args: Arguments) -> None:
