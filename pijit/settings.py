@@ -64,6 +64,7 @@ class Optimisation(enum.Enum):
     MATVEC_BATCHING = enum.auto()
     MODULAR_INTS = enum.auto()
     MODULAR_PRODUCTS = enum.auto()
+    OUTLINING = enum.auto()
     RELEASE_ELIMINATION = enum.auto()
     SAFEPOINT_ELIMINATION = enum.auto()
     SHORT_AXIS_VERSIONING = enum.auto()

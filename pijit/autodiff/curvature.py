@@ -28,6 +28,7 @@ from pijit.records import dataclass
 
 # How many ops a magnitude is followed through, in a first derivative and in a higher one.
 _DEPTH, _DEPTH_IF_NESTED = 3, 8
+_MAGNITUDES = ("absolute", "hypot")
 
 
 @dataclass
@@ -74,6 +75,32 @@ def _is_positive(value: Value) -> bool:
     operands = value.op.operands
     are_safe = (_is_positive(v) or is_sum_of_squares(v) for v in operands)
     return any(map(_is_positive, operands)) and all(are_safe)
+
+
+def _is_root(op: Op) -> bool:
+    is_half_power = name_of(op) == "power" and getattr(op.operands[1], "value", None) == 0.5
+    return (is_half_power or name_of(op) == "sqrt") and not _is_positive(op.operands[0])
+
+
+def _is_inverse_cosine(op: Op) -> bool:
+    return name_of(op) in ("arcsin", "arccos", "arccosh") and op.operands[0].dtype.kind == "f"
+
+
+def _has_cusp(op: Op, is_nested: bool) -> bool:
+    if _is_root(op):
+        return is_nested or not is_sum_of_squares(op.operands[0])
+    return _is_inverse_cosine(op) or (is_nested and name_of(op) in (*_MAGNITUDES, *EXTREMES))
+
+
+def is_near_cusp(value: Value, is_nested: bool) -> bool:
+    """Whether an op that takes this value may need a correction."""
+    values = {value}
+    for _ in range(_DEPTH_IF_NESTED if is_nested else _DEPTH):
+        ops = [each.op for each in values if each.op and _is_smooth(each.op)]
+        if any(_has_cusp(op, is_nested) for op in ops):
+            return True
+        values = {operand for op in ops for operand in op.operands}
+    return False
 
 
 class Curvature:
@@ -131,24 +158,19 @@ class Curvature:
         return slope, slope and along.tangent(slope.value)
 
     def _cusp_of(self, op: Op) -> _Cusp | None:
+        if not _has_cusp(op, self._is_nested):
+            return None
         f, name = self._forward, name_of(op)
         y, x = f.wrap(op.result), f.wrap(op.operands[0])
-        if name == "power" and getattr(op.operands[1], "value", None) == 0.5:
-            name = "sqrt"
-        if name == "sqrt" and not _is_positive(x.value):
-            if self._is_nested or not is_sum_of_squares(x.value):
-                return _Cusp(lambda: y.equals(0), lambda: f.tangent(x.value))
-        if name in ("arcsin", "arccos", "arccosh") and x.dtype.kind == "f":
+        if _is_root(op):
+            return _Cusp(lambda: y.equals(0), lambda: f.tangent(x.value))
+        if _is_inverse_cosine(op):
             sign = 1 if name == "arccosh" else -1
             return _Cusp(lambda: (x * x).equals(1), lambda: self._of_squares([x], sign))
-        if not self._is_nested:
-            return None
-        if name in ("absolute", "hypot"):
+        if name in _MAGNITUDES:
             return _Cusp(lambda: y.equals(0), lambda: self._of_squares(map(f.wrap, op.operands)))
-        if name in EXTREMES:
-            other = f.wrap(op.operands[1])
-            return _Cusp(lambda: x.equals(other), lambda: self._of_half_gap(x, other))
-        return None
+        other = f.wrap(op.operands[1])
+        return _Cusp(lambda: x.equals(other), lambda: self._of_half_gap(x, other))
 
     def _of_squares(self, terms: Iterable[Term], sign: int = 1) -> Term | None:
         pairs = ((self._forward.tangent(term.value), term) for term in terms)

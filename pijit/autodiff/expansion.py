@@ -9,19 +9,21 @@ from pijit.autodiff.analysis.activity import Activity
 from pijit.autodiff.backward.transposition import Backward, transpose
 from pijit.autodiff.backward.vjp_closure import suspend
 from pijit.autodiff.deopt_points import redirect_exits
-from pijit.autodiff.heap.environments import convert_environments
+from pijit.autodiff.heap.environments import dissolve_environments
 from pijit.autodiff.heap.weights import watch_weights
 from pijit.autodiff.jacobians import expand_jacobian
 from pijit.autodiff.jvp import Linearizer
 from pijit.autodiff.preparation import prepare
-from pijit.autodiff.regions import CLOSINGS, Region, extent, users_of
+from pijit.autodiff.regions import CLOSINGS, Region, extent, remove_region, remove_token, users_of
 from pijit.autodiff.rules import external, matrix_equations  # noqa: F401  (they register rules)
 from pijit.autodiff.singularities import Singularities, are_finite, refuse_nan
-from pijit.ir.builder import constant
+from pijit.autodiff.subroutines import Derivatives
 from pijit.ir.edit import block_of, copy_graph, isolate, remove, replace_op
 from pijit.ir.graph import Graph, Op, Value
 from pijit.ir.ops.derivatives import custom_parts
+from pijit.ir.ops.subroutines import subroutines_of, with_subroutines
 from pijit.ir.terms import Emitter, refusal
+from pijit.passes.outlining import outline_calls
 from pijit.passes.scalar.phi_elimination import remove_trivial_parameters
 
 Optimise = Callable[[Graph], None]
@@ -33,7 +35,8 @@ _COPIES = ("stop_gradient", "derived_as", "custom")
 
 
 def differentiate(graph: Graph, optimise: Optimise, compile: Compile) -> None:
-    """Leave no marks. `optimise` runs before each round, and `compile` serves suspended pullbacks.
+    """Leave no marks. `optimise` runs before each round and on each subroutine, and `compile`
+    serves suspended pullbacks.
 
     Raises GradientError for a value that needs a derivative and has none.
     """
@@ -41,16 +44,21 @@ def differentiate(graph: Graph, optimise: Optimise, compile: Compile) -> None:
     redirect_exits(graph)
     # After a side exit nothing can finish the derivative, so no check may fail that need not.
     graph.speculative &= not _named(graph, "derive")
+    outline_calls(graph)
+    for callee in subroutines_of(graph):
+        optimise(callee.graph)
+    derivatives = Derivatives(optimise)
     for op in _named(graph, "jacobian"):
         expand_jacobian(graph, op)
     for opening in _named(graph, "derive"):
         _gather_weights(graph, opening, watch_weights(graph, opening))
-    convert_environments(graph)
+    dissolve_environments(graph)
     while _named(graph, "derive"):
         optimise(graph)
         for opening in _innermost(graph):
-            _expand(graph, opening, compile)
-    _remove_cuts(graph)
+            _expand(graph, opening, derivatives, compile)
+    for each in with_subroutines(graph):
+        _remove_cuts(each)
 
 
 def _named(graph: Graph, *names: str) -> list[Op]:
@@ -93,30 +101,23 @@ def _innermost(graph: Graph) -> list[Op]:
     return found
 
 
-def _expand(graph: Graph, opening: Op, compile: Compile) -> None:
+def _expand(graph: Graph, opening: Op, derivatives: Derivatives, compile: Compile) -> None:
     for user in _named(graph, *_USERS):
         _closing_of(user)
     for closing in users_of(graph, opening.result, *CLOSINGS):
         if closing.name == "push":
-            _push(Region(graph, opening, closing))
+            _push(Region(graph, opening, closing), derivatives)
         else:
             if users := users_of(graph, closing.result, *_USERS):
-                _pull(graph, opening, closing, users, compile)
-            _remove_token(graph, closing)
-    watches = {op for op in _named(graph, "watch") if op.operands[1] is opening.result}
-    remove(graph.blocks(), watches.__contains__)
-    graph.replace({op.result: op.operands[0] for op in watches})
-    _remove_token(graph, opening)
+                _pull(graph, opening, closing, users, derivatives, compile)
+            remove_token(graph, closing)
+    remove_region(graph, opening)
 
 
-def _remove_token(graph: Graph, op: Op) -> None:
-    """Snapshots may still name it, for CPython, which cannot go on with it."""
-    replace_op(graph, block_of(graph, op), op, constant(0))
-
-
-def _push(region: Region) -> None:
+def _push(region: Region, derivatives: Derivatives) -> None:
     given = {op.result: op.operands[2] for op in region.watches() if len(op.operands) > 2}
     prepare(region, list(given))
+    derivatives.plan(region, list(given), is_reverse=False)
     outputs = region.outputs
     forward = Linearizer(region, Activity(region, list(given)), symbolic=False)
     forward.run(given)
@@ -130,12 +131,20 @@ def _push(region: Region) -> None:
     replace_op(region.graph, forward.block, region.closing, *tangents)
 
 
-def _pull(graph: Graph, opening: Op, closing: Op, users: list[Op], compile: Compile) -> None:
+def _pull(
+    graph: Graph,
+    opening: Op,
+    closing: Op,
+    users: list[Op],
+    derivatives: Derivatives,
+    compile: Compile,
+) -> None:
     for user in users:
         isolate(graph, user)
     region = Region(graph, opening, closing)
     inputs = users[0].operands[1 : 1 + users[0].attrs["count"]]
     prepare(region, inputs)
+    derivatives.plan(region, inputs, is_reverse=True)
     backward = transpose(region, inputs, users)
     emitter = Emitter(graph)
     for user in users:

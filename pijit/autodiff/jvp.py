@@ -24,7 +24,7 @@ from pijit.autodiff.analysis.activity import Activity, is_from_heap, is_step
 from pijit.autodiff.analysis.calls import describe, moves, number_boxed_by, sparse_use
 from pijit.autodiff.analysis.external_calls import ExternalCall, external_call
 from pijit.autodiff.curvature import Curvature
-from pijit.autodiff.regions import Region
+from pijit.autodiff.regions import CallDerivative, Region
 from pijit.autodiff.rules.linear_map import LinearMap
 from pijit.autodiff.rules.sparse import Held
 from pijit.ir.analysis.aliases import field_types, is_container, is_view, item_of
@@ -211,6 +211,9 @@ class Linearizer(Tangents):
     def _linearize(self, op: Op) -> None:
         if op.name == "watch" and op.result in self._given:
             self._seed(op)
+        elif op.name == "invoke":
+            if op in self.region.calls:
+                self._call(op, self.region.calls[op])
         elif op.name == "custom":
             self._custom(op)
         elif op.name in ("list_new", "dict_new"):
@@ -287,6 +290,34 @@ class Linearizer(Tangents):
             copy = self.activity.classes.is_written(op.result)
             tangent = self.conform(self.wrap(tangent), op.result, copy=copy).value
         self._pair(op.result, tangent)
+
+    def _call(self, op: Op, derivative: CallDerivative) -> None:
+        """The call becomes one of its derivative's forward run, which has further results."""
+        self.block.ops.pop()
+        inputs = [op.operands[n] for n in derivative.inputs]
+        outputs, given = [op.results[n] for n in derivative.outputs], []
+        for value, n in zip(inputs, derivative.inputs, strict=True):
+            tangent, like = self.tangent_or_zero(value), derivative.forward.graph.inputs[n]
+            given.append((tangent if self.symbolic else self.conform(tangent, like)).value)
+        further = tuple(Value(type, op) for type in derivative.forward.results[len(op.results) :])
+        op.attrs["callee"], op.results = derivative.forward, op.results + further
+        self.block.ops.append(op)
+        if self.symbolic:
+            residuals = [(op.operands + op.results)[n] for n in derivative.residuals]
+            # Even if all the tangents are zero, the results' are values to be transposed.
+            tangents = self.emit(
+                "invoke_linear",
+                *given,
+                *residuals,
+                backward=derivative.backward,
+                count=len(given),
+                types=tuple(packed(value.type) for value in outputs),
+            )
+            self.mark(self.block.ops[-1])
+        else:
+            op.operands, tangents = op.operands + tuple(given), further
+        for pair in zip(outputs, tangents, strict=True):
+            self._pair(*pair)
 
     def _custom(self, op: Op) -> None:
         results, given, kept = custom_parts(op)

@@ -17,12 +17,16 @@ from pijit.autodiff.heap.runtime_checks import (
 from pijit.autodiff.heap.slot_tracking import follow_objects, skip_boxes
 from pijit.autodiff.lower_scans import is_recurrence, make_loop, sort_by_moves
 from pijit.autodiff.regions import Region
-from pijit.ir.graph import Value
+from pijit.ir.analysis.aliases import is_container
+from pijit.ir.graph import Op, Value
+from pijit.ir.ops.subroutines import callee_of, with_subroutines
+from pijit.ir.subroutines import inline, returning_block
 from pijit.ir.terms import Emitter
 from pijit.ir.traits import slot_stored
 
 
 def prepare(region: Region, inputs: Sequence[Value]) -> None:
+    _inline_unreadable_calls(region)
     skip_boxes(region)
     activity = Activity(region, inputs)
     if any(slot_stored(op) for op in region.ops()):
@@ -35,15 +39,37 @@ def prepare(region: Region, inputs: Sequence[Value]) -> None:
     if follow_identities(region, activity):
         activity = Activity(region, inputs)
     check_overlap(region, emitter)
+    for block in region.blocks:
+        emitter.block = block
+        for op in [op for op in block.ops if is_written_result(op, activity)]:
+            check_own_memory(emitter, op)
+    lower_recurrences(region, activity)
+
+
+def _inline_unreadable_calls(region: Region) -> None:
+    """Activity follows only numbers and arrays through a call, and only to one `return`."""
+    while calls := [op for op in region.ops() if op.name == "invoke" and not _is_readable(op)]:
+        for call in calls:
+            inline(region.graph, call)
+        region.refresh()
+
+
+def _is_readable(call: Op) -> bool:
+    graphs = with_subroutines(callee_of(call).graph)
+    calls = [call, *(op for each in graphs for op in each.ops() if op.name == "invoke")]
+    has_containers = any(is_container(v) for op in calls for v in (*op.operands, *op.results))
+    return not has_containers and all(returning_block(each.blocks()) for each in graphs)
+
+
+def lower_recurrences(region: Region, activity: Activity) -> None:
+    """Write as loops the active ops that have no rule of their own."""
+    emitter = Emitter(region.graph)
     # A rewrite gives later ops operands that the analysis has not seen.
     active = {op for op in region.ops() if any(value in activity for value in op.operands)}
-    borrowed = {op for op in region.ops() if is_written_result(op, activity)}
     for block in region.blocks:
         emitter.block = block
         for op in list(block.ops):
-            if op in borrowed:
-                check_own_memory(emitter, op)
-            elif op.name == "list_sort" and op.operands[0] in activity:
+            if op.name == "list_sort" and op.operands[0] in activity:
                 sort_by_moves(emitter, op)
             elif is_recurrence(op) and op in active:
                 make_loop(emitter, op)

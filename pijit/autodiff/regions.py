@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
@@ -9,9 +11,20 @@ from pijit.errors import Location
 from pijit.ir.analysis.aliases import root_of
 from pijit.ir.analysis.control_flow import ControlFlow, control_flow, reach
 from pijit.ir.builder import constant
-from pijit.ir.edit import block_of, insert_after, isolate, split_before
+from pijit.ir.edit import (
+    block_of,
+    copy_graph,
+    insert_after,
+    isolate,
+    remove,
+    replace_op,
+    split_before,
+)
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
+from pijit.ir.ops.subroutines import Subroutine
+from pijit.ir.subroutines import graph_like, returning_block
 from pijit.ir.terms import Emitter, Term, is_array
+from pijit.records import dataclass
 
 CLOSINGS = ("derived", "push")
 
@@ -75,16 +88,61 @@ def may_precede(
     return _ordered_by(blocks, is_marked, flow.predecessors, -1)
 
 
+def remove_token(graph: Graph, op: Op) -> None:
+    """Snapshots may still name it, for CPython, which cannot go on with it."""
+    replace_op(graph, block_of(graph, op), op, constant(0))
+
+
+def remove_region(graph: Graph, opening: Op) -> None:
+    """The marks that are left once all its closings have been expanded."""
+    watches = {op for op in graph.ops() if op.name == "watch" and op.operands[1] is opening.result}
+    remove(graph.blocks(), watches.__contains__)
+    graph.replace({op.result: op.operands[0] for op in watches})
+    remove_token(graph, opening)
+
+
+class Hazard(enum.Flag):
+    """What may make a product in a derivative zero times infinity. See `singularities.py`."""
+
+    NONE = 0
+    STEEP = enum.auto()  # a slope may be infinite
+    SINGULAR = enum.auto()  # a value may be infinite or NaN
+    SKIPPING = enum.auto()  # some elements may go unused
+
+
+@dataclass(frozen=True)
+class CallDerivative:
+    """What stands for an `invoke` in a derivative. See `subroutines.py`.
+
+    `backward` is the stub that calls the backward run. `inputs`, `outputs` and `infinite` are
+    positions among the call's operands or its results. `residuals` are positions among the operands
+    and results of `forward`, taken together.
+    """
+
+    forward: Subroutine
+    backward: Graph | None
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    residuals: tuple[int, ...]
+    infinite: tuple[int, ...]
+
+
 class Region:
     """Runs from `first`, which starts with `derive`, to `last`, which holds only the closing op.
 
     Paths that leave native code, or close the region by another op, are not part of it.
+    One that `is_subroutine` is the body of a call in another region, which has the `hazards`.
+    If it `is_summed`, that may add up the cotangents that several calls give.
+    `calls` has the derivatives of its own calls, and `infinite` values that may be a pole's.
     """
 
     def __init__(self, graph: Graph, opening: Op, closing: Op) -> None:
         self.graph, self.opening, self.closing = graph, opening, closing
         self.first, self.last = split_before(graph, opening), isolate(graph, closing)
         self.followed: set[Op] = set()
+        self.is_subroutine, self.is_summed, self.hazards = False, False, Hazard.NONE
+        self.calls: dict[Op, CallDerivative] = {}
+        self.infinite: set[Value] = set()
         self.refresh()
 
     def refresh(self) -> None:
@@ -98,6 +156,10 @@ class Region:
         return self.closing.operands[1:]
 
     @property
+    def level(self) -> int | None:
+        return self.opening.attrs.get("level")
+
+    @functools.cached_property
     def is_nested(self) -> bool:
         """Whether another derivative will be taken of this one."""
         homes = {op: block for block in self.flow.blocks for op in block.ops}
@@ -115,6 +177,12 @@ class Region:
         made = (value.op.where for value in self.outputs if value.op)
         others = (op.where for op in reversed([*self.ops()]) if op.where != self.closing.where)
         return next(filter(None, (*made, *others)), None)
+
+    def runs_once(self, block: Block) -> bool:
+        """Whether the block runs exactly once in each run of the region."""
+        flow = self.flow
+        is_repeated = flow.loop_of.get(block) is not flow.loop_of.get(self.first)
+        return flow.is_reducible and not is_repeated and flow.dominates(block, self.last)
 
     def on_entry(self, op: Op) -> None:
         """Put an op at the region's start."""
@@ -150,6 +218,40 @@ class Region:
     def watches(self) -> list[Op]:
         token = self.opening.result
         return [op for op in self.ops() if op.name == "watch" and op.operands[1] is token]
+
+
+class Wrapped:
+    """A copy of a subroutine that returns in one place, inside the marks of a region.
+
+    `watches` are by the positions of the active inputs. `ending` returns all the results, after a
+    `user` that stands for the later call of the backward run.
+    """
+
+    def __init__(
+        self, callee: Subroutine, level: int | None, inputs: Sequence[int], outputs: Sequence[int]
+    ) -> None:
+        body, self.graph = callee.graph, graph_like(callee.graph, callee.graph.name)
+        emitter = Emitter(self.graph)
+        given = [emitter.input(value.type) for value in body.inputs]
+        token = emitter.value("derive", level=level)
+        self._opening = emitter.block.ops[-1]
+        self.watches = {n: emitter.value("watch", given[n], token) for n in inputs}
+        names = {value: self.watches.get(n, given[n]) for n, value in enumerate(body.inputs)}
+        blocks = copy_graph(body, names)
+        emitter.jump(blocks[0])
+        last = returning_block(blocks)
+        assert last
+        self.ending = last.terminator
+        with emitter.before(last, self.ending):
+            closed = emitter.value("derived", token, *(self.ending.operands[n] for n in outputs))
+            emitter.emit("suspend", closed, count=0)
+            self._closing, self.user = last.ops[-2:]
+        isolate(self.graph, self.user)
+
+    def region(self, *, is_nested: bool = False) -> Region:
+        region = Region(self.graph, self._opening, self._closing)
+        region.is_subroutine, region.is_nested = True, is_nested
+        return region
 
 
 class Variables:

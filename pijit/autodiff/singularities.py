@@ -10,34 +10,62 @@ It is not zero where the function undoes a singularity, as `1 / (1 / x)` and `cb
 zero. There the factor is made NaN, and a NaN that reaches the derivative of a finite result raises
 GradientError. Square roots that are undone get their true derivative from `curvature`.
 
-A guard costs a comparison and a selection, so only products near a singular op have one.
+A guard costs a comparison and a selection, so only products near a singular op have one. A call of
+a subroutine has the hazards of all its ops. One derivative of it serves all its calls, so there
+each hazard of the whole region is taken to lie both before the inputs and after the outputs.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from pijit.autodiff.analysis.activity import Activity
 from pijit.autodiff.jvp import Linearizer
+from pijit.autodiff.regions import Hazard, Region
 from pijit.ir.analysis.aliases import root_of
-from pijit.ir.graph import Const, Op, Value
+from pijit.ir.graph import Const, Graph, Op, Value
 from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS
 from pijit.ir.ops.partials import OVERFLOWING, POLES, ROOTS, SATURATING, name_of
-from pijit.ir.terms import Emitter, Term, is_array, where
+from pijit.ir.ops.subroutines import Subroutine, callee_of
+from pijit.ir.terms import Emitter, Term, is_array, is_inexact, where
+from pijit.ir.traits import writes_elements
+from pijit.ir.types import BOOL, Type
 
 # An infinite operand goes through these, and may be made finite again by the next.
 _PASSING_INFINITY = {
     *("add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "power"),
     *("cast", "where", "reduce", "broadcast", "transpose", "reshape", "slice", "index", "load"),
 }
+# The tangent of each of these is made from all of its operands' elements, with no selection.
+_USING_ALL = {
+    *("add", "subtract", "multiply", "divide", "negative", "square", "cast", "matmul", "watch"),
+    *(
+        "exp",
+        "log",
+        "sin",
+        "cos",
+        "tanh",
+        "broadcast",
+        "transpose",
+        "reshape",
+        "concatenate",
+        "full",
+    ),
+}
 # These may read only some of an array's elements, or keep the others from being read.
 _PARTIAL = {
     *("compress", "gather", "slice", "index", "load", "diagonal", "store", "assign", "scatter")
 }
+_FEWEST_SHARING = 3
 _NOT_A_NUMBER = (
     "the result is finite but its derivative is NaN: the function passes through a point that has"
     " none, such as a pole, or the eigenvectors or singular vectors of equal values"
@@ -76,11 +104,49 @@ def _is_singular(op: Op) -> bool:
     return _is_steep(op) or name_of(op) in OVERFLOWING
 
 
-def _may_be_singular(value: Value, depth: int = 3) -> bool:
+def _computes(op: Op) -> bool:
+    return OPS[op.name].elementwise or op.name == "libm"
+
+
+_OF_CALLEES: WeakKeyDictionary[Subroutine, Hazard] = WeakKeyDictionary()
+
+
+def hazards_of(op: Op) -> Hazard:
+    """Before linearisation, so an op is taken to skip elements unless its rule is known not to."""
+    if op.name == "invoke":
+        if (callee := callee_of(op)) not in _OF_CALLEES:
+            _OF_CALLEES[callee] = functools.reduce(
+                operator.or_, map(hazards_of, callee.graph.ops())
+            )
+        return _OF_CALLEES[callee]
+    found = Hazard.NONE
+    if _computes(op) and _is_singular(op):
+        found = Hazard.SINGULAR | Hazard.STEEP if _is_steep(op) else Hazard.SINGULAR
+    is_sum = op.name == "reduce" and op.attrs["kind"] == "add"
+    takes_reals = any(is_inexact(value.type) for value in op.operands)
+    gives_reals = writes_elements(op) or any(is_inexact(value.type) for value in op.results)
+    may_skip = takes_reals and gives_reals and not (is_sum or name_of(op) in _USING_ALL)
+    return found | Hazard.SKIPPING if may_skip else found
+
+
+def hazards_in(region: Region, activity: Activity) -> Hazard:
+    """Those of a region and its surroundings."""
+    found = region.hazards
+    for op in region.ops():
+        is_active = any(value in activity for value in op.results or op.operands[:1])
+        found |= hazards_of(op) if is_active else hazards_of(op) & Hazard.SINGULAR
+    return found
+
+
+def _may_be_singular(value: Value, around: Hazard, depth: int = 3) -> bool:
     """Whether the value may be infinite or NaN for ordinary inputs."""
-    if value.op is None or not depth:
+    if isinstance(value, Const) or not depth:
         return False
-    return _is_singular(value.op) or any(_may_be_singular(v, depth - 1) for v in value.op.operands)
+    if (op := value.op) is None or op.name == "watch":
+        return Hazard.SINGULAR in around
+    if Hazard.SINGULAR in hazards_of(op) if op.name == "invoke" else _is_singular(op):
+        return True
+    return any(_may_be_singular(operand, around, depth - 1) for operand in op.operands)
 
 
 def _pole_of(op: Op) -> Value | None:
@@ -99,8 +165,25 @@ def _saturated_by(op: Op) -> Sequence[Value]:
     return op.operands[:1] if (_exponent(op) or 0) < 0 else ()
 
 
-def _spread(starts: Iterable[Op], ops: Sequence[Op], through: Iterable[str]) -> set[Value]:
-    found = {op.result for op in starts}
+def may_be_infinite(op: Op, infinite: set[Value], activity: Activity) -> bool:
+    """Whether an active op is a pole, or passes on the value of one."""
+    if name_of(op) in _PASSING_INFINITY and not infinite.isdisjoint(op.operands):
+        return True
+    return (
+        _computes(op) and _is_steep(op) and (pole := _pole_of(op)) is not None and pole in activity
+    )
+
+
+def minds_infinity(callee: Subroutine, position: int) -> bool:
+    """Whether it could matter that this input is the value of a pole."""
+    ops = list(callee.graph.ops())
+    reached = _spread([callee.graph.inputs[position]], ops, _PASSING_INFINITY)
+    takers = (op.operands if op.name in ("return", "invoke") else _saturated_by(op) for op in ops)
+    return not all(map(reached.isdisjoint, takers))
+
+
+def _spread(starts: Iterable[Value], ops: Sequence[Op], through: Iterable[str]) -> set[Value]:
+    found = set(starts)
     for op in ops:
         if name_of(op) in through and not found.isdisjoint(op.operands):
             found.update(op.results)
@@ -114,16 +197,22 @@ class Singularities:
         self._forward, activity = forward, forward.activity
         self._ops = [value.op for value in forward.tangents if value.op]
         self._homes = {op: block for block in forward.region.blocks for op in block.ops}
-        computing = [op for op in self._ops if OPS[op.name].elementwise or op.name == "libm"]
-        steep = [*filter(_is_steep, computing)]
+        region, hazards = forward.region, {op: hazards_of(op) for op in self._ops}
+        steep = [op for op in hazards if Hazard.STEEP in hazards[op]]
         self._cube_roots = [op for op in steep if name_of(op) == "cbrt"]
-        self._poles = [op for op in steep if (pole := _pole_of(op)) and pole in activity]
-        self._is_before_steep = activity.before(v for op in steep for v in op.operands)
+        starts = [v for op in steep for v in op.operands]
+        self._is_before_steep = activity.before(
+            [*starts, *region.outputs] if Hazard.STEEP in region.hazards else starts
+        )
         self._is_before_cube_root = activity.before(op.operands[0] for op in self._cube_roots)
-        self._is_after_singular = activity.after(op.result for op in computing if _is_singular(op))
-        self._selects = any(op.name == "where" for op in forward.linear_ops)
+        singular = [op for op in hazards if Hazard.SINGULAR in hazards[op]]
+        singular += region.watches() if Hazard.SINGULAR in region.hazards else ()
+        self._is_after_singular = activity.after(v for op in singular for v in op.results)
+        calls = (hazards[op] for op in hazards if op.name == "invoke")
+        selects = any(Hazard.SKIPPING in each for each in (region.hazards, *calls))
+        selects |= any(op.name == "where" for op in forward.linear_ops)
         parts = (root_of(op.operands[0]) for op in forward.linear_ops if op.name in _PARTIAL)
-        self._skips_elements = self._selects or not all(made_by(root, "watch") for root in parts)
+        self._skips_elements = selects or not all(made_by(root, "watch") for root in parts)
         self._poisoned: set[Op] = set()
         self._poison_what_is_undone()
 
@@ -133,7 +222,7 @@ class Singularities:
         if origin is None or op in forward.curvature.corrections:
             return Guard(by_change=True, by_factor=True)
         factor = self._factor(op)
-        is_singular = op in self._poisoned or _may_be_singular(factor)
+        is_singular = op in self._poisoned or _may_be_singular(factor, forward.region.hazards)
         is_singular |= op.name == "divide" and not isinstance(factor, Const)
         may_vanish = not isinstance(factor, Const) or factor.value == 0
         if not forward.symbolic:
@@ -175,8 +264,13 @@ class Singularities:
         return self._forward.activity.is_varied(value)
 
     def _poison_what_is_undone(self) -> None:
-        infinite = _spread(self._poles, self._ops, _PASSING_INFINITY)
-        vanishing = _spread(self._cube_roots, self._ops, ("multiply", "divide", "negative"))
+        infinite = self._forward.region.infinite
+        for op in self._ops:
+            if may_be_infinite(op, infinite, self._forward.activity):
+                infinite.update(op.results)
+        vanishing = _spread(
+            (op.result for op in self._cube_roots), self._ops, ("multiply", "divide", "negative")
+        )
         for op in self._ops:
             for operand in infinite.intersection(_saturated_by(op)):
                 self._poison(op, operand, np.isinf)
@@ -228,9 +322,26 @@ def are_finite(emitter: Emitter, values: Iterable[Value]) -> Term:
     return found
 
 
-def refuse_nan(emitter: Emitter, derivatives: Iterable[Value], is_owed: Term) -> None:
-    """Raise GradientError for a NaN, unless one was to be expected."""
+def refuse_nan(
+    emitter: Emitter, derivatives: Sequence[Value], is_owed: Term, *, may_call: bool = False
+) -> None:
+    """Raise GradientError for a NaN, unless one was to be expected.
+
+    If it `may_call` subroutines, the arrays of a type that many have share one test.
+    """
+    counts = Counter(value.type for value in derivatives if may_call and is_array(value))
+    tests = {type: _test_for_nan(type) for type in counts if counts[type] >= _FEWEST_SHARING}
     is_sound = emitter.wrap(emitter.plain(True))
     for term in map(emitter.wrap, derivatives):
-        is_sound = is_sound & term.equals(term).all()
+        if test := tests.get(term.value.type):
+            is_sound = is_sound & emitter.term("invoke", term, callee=test)
+        else:
+            is_sound = is_sound & term.equals(term).all()
     emitter.check(is_sound | np.logical_not(is_owed), _NOT_A_NUMBER)
+
+
+def _test_for_nan(type: Type) -> Subroutine:
+    emitter = Emitter(Graph("has_no_nan"))
+    array = emitter.wrap(emitter.input(type))
+    emitter.do("return", array.equals(array).all())
+    return Subroutine(emitter.graph, (BOOL,))

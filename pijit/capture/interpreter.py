@@ -42,6 +42,7 @@ from pijit.capture.control.recursion import Finished, Recursion
 from pijit.capture.generators import closing, stacking
 from pijit.capture.generators.advancing import after_step, holds_itself
 from pijit.capture.generators.closing import abandoned, exit_if_abandoned
+from pijit.capture.grad.call_marks import CallMarks
 from pijit.capture.observable.frame_readers import expect_readers_in_handlers
 from pijit.capture.observable.identity import with_origin
 from pijit.capture.observable.lifetimes import Held, release_late
@@ -323,7 +324,9 @@ class _Walk:
             following = [self._returned(after, call, result) for after, result in results]
         else:
             state.frames = [*state.frames, call.frame]
+            marks = CallMarks(self.t, state)
             finished = run_frame(self.t, state)
+            marks.close([after for after, _ in finished])
             following = [each for after, how in finished for each in self._leave(after, call, how)]
         if not call.repeats:
             return following

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +49,11 @@ def optimise(graph: Graph, watch: Watcher | None = None) -> None:
 
         if graph.error_mode:
             check_errors(graph)
-        differentiate(graph, functools.partial(_simplify, watch=watch), _compile_pullback)
+
+        def simplify(each: Graph) -> None:
+            _simplify(each, watch if each is graph else None)
+
+        differentiate(graph, simplify, _compile_pullback)
         _after("differentiate", graph, watch)
     _simplify(graph, watch)
 

@@ -31,6 +31,8 @@ from pijit.ir import edit
 from pijit.ir.analysis.aliases import Aliases
 from pijit.ir.graph import Block, Graph, Value
 from pijit.ir.kernel.nest import format_kernel
+from pijit.ir.ops.subroutines import callee_of, subroutines_of, with_subroutines
+from pijit.ir.subroutines import copy_of
 from pijit.ir.traits import uses
 from pijit.records import dataclass
 from pijit.settings import Optimisation
@@ -48,7 +50,16 @@ class KernelInfo:
 
 
 def schedule(graph: Graph, target: Target) -> None:
-    """Fuse the array ops of each block, in place."""
+    """Fuse the array ops of each block, in place. Subroutines may have other callers, so the graph
+    is given copies of them."""
+    copies = {callee: copy_of(callee) for callee in subroutines_of(graph)}
+    for each in (graph, *(copy.graph for copy in copies.values())):
+        for call in (op for op in each.ops() if op.name == "invoke"):
+            call.attrs["callee"] = copies[callee_of(call)]
+        _schedule(each, target)
+
+
+def _schedule(graph: Graph, target: Target) -> None:
     blocks = graph.blocks()
     busy = [b for b in blocks if any(form_of(op, target) or op.name == "matmul" for op in b.ops)]
     edit.remove(set(blocks).difference(busy), is_safepoint)
@@ -91,8 +102,9 @@ def _exported(blocks: list[Block]) -> set[Value]:
 
 
 def describe(graph: Graph) -> list[KernelInfo]:
-    """The kernels of a scheduled graph, in order."""
-    kernels = {op: op.attrs["kernel"] for op in graph.ops() if op.name == "kernel"}
+    """The kernels of a scheduled graph in order, and then those of its subroutines."""
+    ops = (op for each in with_subroutines(graph) for op in each.ops())
+    kernels = {op: op.attrs["kernel"] for op in ops if op.name == "kernel"}
     return [
         KernelInfo("\n".join(format_kernel(k)), set(k.lines), k.operations, is_threaded(op))
         for op, k in kernels.items()

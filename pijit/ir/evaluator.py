@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pijit.ir.graph import Const, Exit, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.containers import DictValue, ListValue
 from pijit.ir.ops.objects import box
+from pijit.ir.ops.subroutines import callee_of, exit_through
 from pijit.ir.ops.table import Failed
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Scalar
@@ -29,6 +31,11 @@ class Exited:
 
 def evaluate(graph: Graph, *arguments: Any) -> tuple[Any, ...] | Exited:
     """Run a graph. Scalars come back as NumPy scalars, and native containers as Python's."""
+    outcome = _run(graph, arguments)
+    return outcome if isinstance(outcome, Exited) else _boxed(outcome)
+
+
+def _run(graph: Graph, arguments: Sequence[Any]) -> list[Any] | Exited:
     known: dict[Value, Any] = {}
 
     def read(values: tuple[Value, ...]) -> list[Any]:
@@ -45,7 +52,12 @@ def evaluate(graph: Graph, *arguments: Any) -> tuple[Any, ...] | Exited:
             try:
                 if op.name == "leave" or (op.name == "trap" and errors):
                     raise Failed
-                if graph.error_mode and (can_warn(op) or op.name == "kernel"):
+                if op.name == "invoke":
+                    if isinstance(given := _run(callee_of(op).graph, read(op.operands)), Exited):
+                        exit = exit_through(op, given.exit)
+                        return exited(exit, _boxed(read(exit.snapshot.values)), given.error)
+                    results = tuple(given)
+                elif graph.error_mode and (can_warn(op) or op.name == "kernel"):
                     results, kinds = run_noting_errors(op, read(op.operands))
                     errors |= kinds
                 else:
@@ -56,7 +68,7 @@ def evaluate(graph: Graph, *arguments: Any) -> tuple[Any, ...] | Exited:
                 return exited(op.exit, _boxed(read(op.exit.snapshot.values)), failure.error)
         last = block.terminator
         if last.name == "return":
-            return _boxed(read(last.operands))
+            return read(last.operands)
         edge = block.edges[1 if last.name == "branch" and not read(last.operands)[0] else 0]
         block, passed = edge.target, read(edge.arguments)
 

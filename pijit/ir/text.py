@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
+from pijit.ir.ops.subroutines import with_subroutines
 from pijit.ir.types import Array, Dict, List, Object, Record, Scalar, Type
 
 _BARE_DTYPES = ("bool", "int64", "float64")
@@ -134,4 +135,5 @@ class Printer:
 
 
 def format_graph(graph: Graph) -> str:
-    return Printer().graph(graph)
+    """The graph, and then its subroutines."""
+    return "\n".join(Printer().graph(each) for each in with_subroutines(graph))

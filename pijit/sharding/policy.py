@@ -20,6 +20,7 @@ from pijit.driver.variants import Variant
 from pijit.errors import ShardingError
 from pijit.ir.graph import Graph
 from pijit.ir.types import Array
+from pijit.passes.outlining import drop_call_marks
 from pijit.profiling.profile import Profile
 from pijit.runtime import _native
 from pijit.runtime.locking import compile_lock
@@ -73,6 +74,7 @@ class _ShardingPolicy(Policy):
 
     def build(self, captured: Capture, profile: Profile) -> Built:
         captured.graph.likely_sizes = {}  # each call is planned with its own
+        drop_call_marks(captured.graph)  # each op is split by itself
         pipeline.optimise(graph := captured.graph, self.journal.watcher(captured))
         refuse_effects(graph)
         for op in graph.ops():

@@ -22,6 +22,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 from pijit.autodiff.analysis.calls import (
     callee_of,
@@ -35,13 +36,15 @@ from pijit.autodiff.analysis.calls import (
     prefix_of,
 )
 from pijit.autodiff.analysis.external_calls import external_call
-from pijit.autodiff.regions import Region, may_follow
+from pijit.autodiff.regions import Region, Wrapped, may_follow
 from pijit.ir.analysis.aliases import AliasClasses, field_types, is_container, item_of, root_of
 from pijit.ir.analysis.control_flow import reach
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.matching import made_by
+from pijit.ir.ops import subroutines
 from pijit.ir.ops.derivatives import custom_parts, moved_by
 from pijit.ir.ops.partials import STEPS, name_of
+from pijit.ir.ops.subroutines import Subroutine
 from pijit.ir.ops.table import Place
 from pijit.ir.terms import is_array, is_inexact
 from pijit.ir.traits import loads_record, slot_loaded, slot_stored, stores_record, writes_elements
@@ -180,6 +183,11 @@ class Activity:
             for op in block.ops:
                 if stores_record(op) or loads_record(op):
                     yield from self._item_links(op)
+                elif op.name == "invoke":
+                    read = sources_of_results(op, self._region.level)
+                    for result, positions in zip(op.results, read, strict=True):
+                        given = self._nodes(op.operands[n] for n in positions)
+                        yield from ((node, self._node(result)) for node in given)
                 else:
                     sources, targets = self._flow(op)
                     yield from ((source, target) for source in sources for target in targets)
@@ -240,6 +248,21 @@ class Activity:
         elif may_keep(op) and not moves(op):
             targets += self._owners(op.operands[prefix_of(op) :])
         return sources, targets
+
+
+_SOURCES: WeakKeyDictionary[Subroutine, dict[int | None, list[list[int]]]] = WeakKeyDictionary()
+
+
+def sources_of_results(call: Op, level: int | None) -> list[list[int]]:
+    """For each result of an `invoke`, the positions of the operands that may move it."""
+    callee = subroutines.callee_of(call)
+    if level not in (known := _SOURCES.setdefault(callee, {})):
+        inputs = [n for n, value in enumerate(callee.graph.inputs) if is_inexact(value.type)]
+        wrapped = Wrapped(callee, level, inputs, ())
+        activity = Activity(wrapped.region(), list(wrapped.watches.values()))
+        befores = (activity.before([result]) for result in wrapped.ending.operands)
+        known[level] = [[n for n in inputs if test(wrapped.watches[n])] for test in befores]
+    return known[level]
 
 
 def _computes_objects(op: Op) -> bool:

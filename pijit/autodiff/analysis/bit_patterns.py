@@ -31,7 +31,7 @@ _LIBRARIES = (
     *("numpy", "scipy", "pandas", "sklearn", "math", "cmath", "builtins", "_operator"),
     *("bisect", "_bisect", "heapq", "_heapq", "random", "collections", "pijit"),
 )
-_OF_ALL_OPERANDS = ("pack", "concatenate", "matmul", "libm", "make_tuple", "make_list")
+_OF_ALL_OPERANDS = ("pack", "concatenate", "matmul", "libm", "invoke", "make_tuple", "make_list")
 _OF_NONE = ("size", "stride", "object_length", "argreduce", "searchsorted", "empty", "iota")
 
 

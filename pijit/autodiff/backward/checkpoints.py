@@ -46,11 +46,8 @@ def _bytes(type: Array) -> int:
     return known * (_GUESSED_SIZE if None in type.shape else 1) * type.dtype.itemsize
 
 
-def checkpoint(recall: Recall, overwrites: Overwrites, loop: Loop, latch: Block) -> None:
-    """Cut an outermost loop, if that is worth while and replaying it is safe.
-
-    `latch` is the empty block by which the backward run goes to the previous iteration.
-    """
+def plan_checkpoints(recall: Recall, overwrites: Overwrites, loop: Loop) -> Replay | None:
+    """For an outermost loop, if cutting it is worth while and replaying it is safe."""
     tapes = [tape for tape in recall.tapes.values() if tape.holds_arrays and tape.block in loop]
     bytes_each = sum(
         _bytes(value.array)
@@ -61,12 +58,11 @@ def checkpoint(recall: Recall, overwrites: Overwrites, loop: Loop, latch: Block)
     induction = induction_of(loop)
     count = induction.trip_count if induction else None
     if bytes_each < min(_LEAST_BYTES_EACH, SEGMENT_BYTES):
-        return
+        return None
     if count is not None and count * bytes_each <= _MOST_UNCUT_SEGMENTS * SEGMENT_BYTES:
-        return
-    replay = _Replay(recall, overwrites, loop, tapes)
-    if replay.is_safe():
-        replay.emit(latch, length=max(1, SEGMENT_BYTES // bytes_each))
+        return None
+    replay = Replay(recall, overwrites, loop, tapes, max(1, SEGMENT_BYTES // bytes_each))
+    return replay if replay.is_safe() else None
 
 
 def _empty(emitter: Emitter, values: Value) -> None:
@@ -82,14 +78,15 @@ def _sources(value: Value) -> list[Value]:
     return [] if isinstance(value, Const) else [value]
 
 
-class _Replay:
-    """The part of a loop that fills some tapes, and the older values that it reads."""
+class Replay:
+    """The part of a loop that fills some tapes, and the older values that it reads. The first
+    segment has `length` iterations."""
 
     def __init__(
-        self, recall: Recall, overwrites: Overwrites, loop: Loop, tapes: list[Tape]
+        self, recall: Recall, overwrites: Overwrites, loop: Loop, tapes: list[Tape], length: int
     ) -> None:
         self.recall, self.overwrites, self.loop, self.tapes = recall, overwrites, loop, tapes
-        self.iteration = recall.paths.iterations[loop.header]
+        self.iteration, self.length = recall.paths.iterations[loop.header], length
         self.filled = {tape.written: tape.read for tape in tapes}
         needed = [each for each in self._slice() if not isinstance(each, Const)]
         self.ops = {op for op in needed if isinstance(op, Op)}
@@ -152,21 +149,22 @@ class _Replay:
             for view in views
         )
 
-    def emit(self, latch: Block, length: int) -> None:
+    def emit(self, latch: Block) -> None:
+        """`latch` is the empty block by which the backward run goes to the previous iteration."""
         # The loop may be on a path that is not always taken, so a cut holds all a replay reads.
         held = {value: value for value in (*self.carried, *self.fixed, *self.changed)}
         held |= self._copy_before_loop()
         new = make("list_new", type=List(record_of([value.type for value in held.values()])))
         self.recall.region.on_entry(new)
         self._emit_backward(latch, self.recall.residual(new.result), list(held))
-        self._emit_cuts(new.result, list(held.values()), length)
+        self._emit_cuts(new.result, list(held.values()))
 
     def _copy_before_loop(self) -> dict[Value, Value]:
         emitter, preheader = Emitter(self.recall.region.graph), self.loop.entries[0].source
         with emitter.before(preheader, preheader.terminator):
             return {root: emitter.wrap(root).copy().value for root in self.copied}
 
-    def _emit_cuts(self, saved: Value, state: Sequence[Value], length: int) -> None:
+    def _emit_cuts(self, saved: Value, state: Sequence[Value]) -> None:
         emitter, header = Emitter(self.recall.region.graph), self.loop.header
         header.parameters.append(cut := Value(INT))
         self.loop.entries[0].edge.arguments += (constant(0),)
@@ -179,7 +177,7 @@ class _Replay:
                 _empty(emitter, values)
             item = [emitter.wrap(v).copy() if v in self.moving else v for v in state]
             emitter.do("list_append", saved, *item)
-            grown = emitter.apply("maximum", emitter.term("list_length", saved), length)
+            grown = emitter.apply("maximum", emitter.term("list_length", saved), self.length)
             emitter.go_on_in(after, (grown + cut).value)
         self.loop.back_edges[0].edge.arguments += (following,)
 

@@ -14,6 +14,7 @@ from pijit.autodiff.backward.cotangents import Adjoints
 from pijit.autodiff.regions import element_count
 from pijit.autodiff.singularities import Guard, guarded
 from pijit.ir.builder import constant
+from pijit.ir.edit import copy_graph
 from pijit.ir.graph import Op, Value
 from pijit.ir.ops.derivatives import custom_parts, packed
 from pijit.ir.terms import Term, is_array, where
@@ -317,10 +318,32 @@ def _custom(step: Step) -> None:
         adjoints.add(argument, share.conj())
 
 
+def _invoke(step: Step) -> None:
+    op, adjoints, emitter = step.op, step.adjoints, step.adjoints.emitter
+    stub, count = op.attrs["backward"], op.attrs["count"]
+    found = [adjoints.take(result) for result in op.results]
+    if not any(found):
+        return
+    given = []
+    for result, g, like in zip(op.results, found, stub.inputs, strict=False):
+        whole = g or emitter.number(0, result.dtype)
+        if is_array(result):
+            whole = whole.filled(adjoints.recall.sizes(result), like.array.order)
+        given.append(emitter.conform(whole.conj(), like).value)
+    given += [step.primal(value).value for value in op.operands[count:]]
+    (block,) = copy_graph(stub, dict(zip(stub.inputs, given, strict=True)))
+    for each in block.ops[:-1]:
+        each.where = each.where or op.where
+        emitter.block.ops.append(each)
+    for tangent, share in zip(op.operands, block.terminator.operands, strict=False):
+        adjoints.add(tangent, emitter.wrap(share).conj())
+
+
 # Rules for the other ops, which take what they need themselves.
 EFFECTS: dict[str, Callable[[Step], None]] = {
     "store": _store,
     "assign": _assign,
     "scatter": _scatter,
     "custom": _custom,
+    "invoke_linear": _invoke,
 }

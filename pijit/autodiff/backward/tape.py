@@ -160,6 +160,18 @@ class Recall:
         is_last = not self.paths.is_repeated(keeper) and flow.dominates(keeper, self.region.last)
         return None if is_last else keeper
 
+    def _is_at_hand(self, value: Value) -> bool:
+        """Whether a value that needs no tape costs the backward run nothing.
+
+        Within one graph, fusion decides whether to store it. Across a call it must be in memory.
+        """
+        if not self.region.is_subroutine or value not in self._homes or value in self.residuals:
+            return True
+        if is_view(value.op):
+            return False
+        is_given = value in self.region.outputs or (value.op and value.op.name == "watch")
+        return bool(is_given) or not is_array(value) or self.paths.is_repeated(self._block)
+
     def _is_counted(self, value: Value) -> bool:
         progression = self.paths.progressions.get(value)
         return progression is not None and self._block in self.paths.loop_of[progression.header]
@@ -182,12 +194,14 @@ class Recall:
     def _to_store(self, value: Value, depth: int = 0) -> frozenset[Value]:
         """The cheapest values to add to the tapes, so that this one can be had."""
         value = self._originals.get(value, value)
-        keeper = None if value in self._known else self._keeper(value)
-        if keeper is None:
+        if value in self._known:
+            return frozenset()
+        keeper = self._keeper(value)
+        if keeper is None and self._is_at_hand(value):
             return frozenset()
         if self._is_counted(value):
             return self._to_store(self.paths.progressions[value].start, depth + 1)
-        tape = self.tapes.get((keeper, is_array(value)))
+        tape = keeper and self.tapes.get((keeper, is_array(value)))
         if tape and value in tape.values:
             return frozenset()
         if value.op and depth < _DEEPEST_RECOMPUTATION and self._is_repeatable(value):
@@ -200,7 +214,7 @@ class Recall:
 
     def _fetch(self, value: Value) -> Value:
         emitter, keeper = self.emitter, self._keeper(value)
-        if keeper is None:
+        if keeper is None and self._is_at_hand(value):
             return self.residual(value)
         if self._is_counted(value):
             progression = self.paths.progressions[value]
@@ -208,7 +222,7 @@ class Recall:
             if value is variable:
                 return self.variables.read(emitter.block, variable)
             return (self(progression.start) + self(variable) * progression.step).value
-        tape = self.tapes.get((keeper, is_array(value)))
+        tape = keeper and self.tapes.get((keeper, is_array(value)))
         if not (tape and value in tape.values) and value not in self._to_store(value):
             assert value.op
             operands = [self(operand).value for operand in value.op.operands]
@@ -216,7 +230,7 @@ class Recall:
             if is_array(result):
                 result.type = value.type
             return result
-        return self._read(keeper, value)
+        return self._read(keeper, value) if keeper else self.residual(value)
 
     def _read(self, keeper: Block, value: Value) -> Value:
         key, block = (keeper, is_array(value)), self.emitter.block

@@ -21,7 +21,7 @@ from collections.abc import Sequence
 from pijit.autodiff.analysis.activity import Activity
 from pijit.autodiff.analysis.overwrites import Stability
 from pijit.autodiff.backward.branch_tape import BranchTape
-from pijit.autodiff.backward.checkpoints import checkpoint
+from pijit.autodiff.backward.checkpoints import plan_checkpoints
 from pijit.autodiff.backward.containers import Slots
 from pijit.autodiff.backward.cotangents import Adjoints, repeats_elements, views_of
 from pijit.autodiff.backward.rules import EFFECTS, RULES, Step
@@ -42,13 +42,21 @@ from pijit.records import dataclass
 _MARKS = ("watch", "custom", "linear")
 
 
+class Inseparable(Exception):  # noqa: N818
+    """A subroutine's derivative cannot be kept apart from its caller's."""
+
+
 @dataclass(frozen=True)
 class Backward:
-    """The graph takes the outputs' cotangents, then the residuals, and returns the inputs'."""
+    """The graph takes the outputs' cotangents, then the residuals, and returns the inputs'.
+
+    The `exposed` residuals may share memory with the region's inputs or outputs.
+    """
 
     graph: Graph
     residuals: list[Value]
     shadows: set[Value]
+    exposed: set[Value]
 
 
 def transpose(region: Region, inputs: Sequence[Value], users: Sequence[Op]) -> Backward:
@@ -101,14 +109,22 @@ class _Reverser:
         shadows = self._remove_linear_ops()
         recall.write_tapes(self._is_exposed)
         self._move_tops()
-        if [op.name for op in self.users] == ["pull"] and self._runs_once(self.users[0]):
-            for loop in self.paths.loops:
-                if not self.paths.is_repeated(loop.entries[0].source):
-                    checkpoint(recall, self.overwrites, loop, self.latches[loop.header])
+        loops = [
+            each for each in self.paths.loops if not self.paths.is_repeated(each.entries[0].source)
+        ]
+        if self.region.is_subroutine:
+            # Its backward run only reads what it is given, which shadows and checkpoints would not.
+            if shadows or any(plan_checkpoints(recall, self.overwrites, loop) for loop in loops):
+                raise Inseparable
+        elif [op.name for op in self.users] == ["pull"] and self._runs_once(self.users[0]):
+            for loop in loops:
+                if replay := plan_checkpoints(recall, self.overwrites, loop):
+                    replay.emit(self.latches[loop.header])
         recall.variables.finish(emitter.graph)
         by_input = {input: value for value, input in recall.residuals.items()}
         residuals = [by_input[input] for input in emitter.graph.inputs[len(self.cotangents) :]]
-        return Backward(emitter.graph, residuals, shadows)
+        exposed = {value for value in residuals if is_array(value) and self._is_exposed(value)}
+        return Backward(emitter.graph, residuals, shadows, exposed)
 
     def _is_exposed(self, value: Value) -> bool:
         """Whether the caller can write to the array before it calls a suspended pullback."""
@@ -197,9 +213,12 @@ class _Reverser:
         self._reverse_edges(block, choice, adjoints)
 
     def _return(self, found: list[Value]) -> None:
-        emitter, is_finite = self.emitter, self.recall.residual(self.is_finite)
+        emitter = self.emitter
         emitter.where = self.region.last_line
-        refuse_nan(emitter, found, are_finite(emitter, self.cotangents) & is_finite)
+        if not self.region.is_subroutine:  # whose caller may yet make a zero of a NaN
+            is_finite = self.recall.residual(self.is_finite)
+            is_owed = are_finite(emitter, self.cotangents) & is_finite
+            refuse_nan(emitter, found, is_owed, may_call=bool(self.region.calls))
         emitter.emit("return", *found)
 
     def _reverse_op(self, op: Op, adjoints: Adjoints) -> None:

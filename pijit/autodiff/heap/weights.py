@@ -17,6 +17,7 @@ from pijit.ir.builder import constant
 from pijit.ir.edit import block_of, insert_after, make, remove
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, is_array, is_inexact, where
+from pijit.ir.traits import uses_in
 from pijit.ir.types import List, may_be
 from pijit.runtime.reachability import ArraySet
 
@@ -52,7 +53,19 @@ def watch_weights(graph: Graph, opening: Op) -> list[Value]:
             _recognise(graph, op, watched)
         elif op.name == "call" and (use := sparse_use(op)):
             view_checks.check_before(op, [use[2]])
-    return watched
+    return _without_idle_aliases(graph, watched)
+
+
+def _without_idle_aliases(graph: Graph, watched: Sequence[Value]) -> list[Value]:
+    """A weight is reached both from `weights` and from the function. Each needs only one watch."""
+    used = {value for block in graph.blocks() for value in uses_in(block)}
+    aliases: dict[int, list[Value]] = {}
+    for value in watched:
+        assert value.op
+        aliases.setdefault(value.op.attrs["key"], []).append(value)
+    return [
+        v for alike in aliases.values() for v in [*filter(used.__contains__, alike)] or alike[:1]
+    ]
 
 
 def _is_inexact_array(value: Value) -> bool:

@@ -104,6 +104,11 @@ def _pop(emitter: Emitter, op: Op, values: Llvm, position: Llvm) -> Any:
     return fields
 
 
+@rule("env_open")
+def _open(emitter: Emitter, op: Op, environment: Llvm) -> Any:
+    return _pop(emitter, op, environment, i64(0))
+
+
 @rule("heap_pop")
 def _heap_pop(emitter: Emitter, op: Op, values: Llvm) -> Any:
     function, layout = emitter.function, _layout(op)

@@ -17,6 +17,7 @@ from pijit.ir.ops import (
     linalg,
     objects,
     strides,
+    subroutines,
     views,
 )
 from pijit.ir.ops.table import OPS, Effect, Row
