@@ -1,8 +1,8 @@
 """Outlining: the inlined calls of one large function become calls of one subroutine.
 
 Capture inlines every call, which resolves closures and attributes to plain values, and marks the
-long ones. Two calls have one signature if their ops are the same but for the names of values. What
-they use from outside, arguments and captured values alike, becomes the subroutine's inputs.
+long ones. Two calls have one signature if their ops differ only in what they use from outside
+and in the real constants of their arithmetic. Those become inputs, captured values among them.
 
     call_begins else s0                         %y = invoke %x, %w1 {callee=@layer}
     %a = matmul %x, %w1;  %y = tanh %a          %z = invoke %y, %w2 {callee=@layer}
@@ -13,7 +13,7 @@ they use from outside, arguments and captured values alike, becomes the subrouti
 
 The largest calls go first, and those inside the one copy that is left are then counted again.
 Costly work that is the same in every call, or in every iteration of a loop round them, stays in the
-caller, where GVN and LICM can do it once.
+caller, where GVN and LICM can do it once. Calls that still have much work in common stay inlined.
 
 It is sound because a subroutine has no effect that its caller could see, so each exit may go back
 to before the call. A call stays inlined if it touches a Python object, may write to an older array,
@@ -24,7 +24,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from pijit.ir.analysis.aliases import AliasClasses, is_container, is_view
@@ -43,11 +43,16 @@ FEWEST_CALLS = 2
 FEWEST_ARRAY_OPS, FEWEST_SPARED = 12, 40
 # Smaller arrays live in registers or on the stack, which they could not if they crossed a call.
 FEWEST_ELEMENTS = 16
+# The share of the calls' work that GVN would have spared.
+_MOST_COMMON = 1 / 8
 
 _MARKS = ("call_begins", "call_ends")
 _CONTROL = ("jump", "branch", "leave", "anchor", "poll", "numpy_if", "invoke", *_MARKS)
 _BEYOND_ARRAYS = Effect.READS_HEAP | Effect.WRITES_HEAP | Effect.WORLD | Effect.PINNED
 _FUSIBLE = ("full", "iota", "concatenate", "size")
+# A constant operand of these may differ from call to call.
+_ARITHMETIC = ("add", "subtract", "multiply", "divide")
+_NO_SNAPSHOT = Snapshot(())
 
 
 def outline_calls(graph: Graph) -> None:
@@ -127,11 +132,36 @@ class _Call:
     def definitions(self) -> list[Value]:
         return [value for block in self.blocks for value in block.definitions()]
 
-    def inputs(self) -> list[Value]:
-        used = [value for op in self.ops for value in op.operands]
-        used += [v for block in self.blocks for edge in block.edges for v in edge.arguments]
+    def _is_open(self) -> Callable[[Op | Edge, Value], bool]:
+        """Tells whether another call with this signature may have another value at a use."""
         made = set(self.definitions())
-        return [v for v in dict.fromkeys(used) if v not in made and not isinstance(v, Const)]
+
+        def is_open(user: Op | Edge, value: Value) -> bool:
+            if not isinstance(value, Const):
+                return value not in made
+            return isinstance(user, Op) and user.name in _ARITHMETIC and value.dtype.kind in "fc"
+
+        return is_open
+
+    def _uses(self) -> Iterator[tuple[Op | Edge, tuple[Value, ...]]]:
+        yield from ((op, op.operands) for op in self.ops)
+        yield from ((edge, edge.arguments) for block in self.blocks for edge in block.edges)
+
+    def open_uses(self) -> list[Value]:
+        is_open = self._is_open()
+        return [value for user, used in self._uses() for value in used if is_open(user, value)]
+
+    def fill_open_uses(self, values: Iterator[Value]) -> None:
+        is_open = self._is_open()
+        for user, used in self._uses():
+            filled = tuple(next(values) if is_open(user, value) else value for value in used)
+            if isinstance(user, Op):
+                user.operands = filled
+            else:
+                user.arguments = filled
+
+    def inputs(self) -> list[Value]:
+        return [value for value in dict.fromkeys(self.open_uses()) if not isinstance(value, Const)]
 
     def is_separable(self) -> bool:
         for op in self.ops:
@@ -148,13 +178,13 @@ class _Call:
         return not any(is_container(value) or classes.is_written(value) for value in inputs)
 
     def signature(self) -> Hashable:
-        values = [*self.inputs(), *self.definitions()]
-        numbers = {each: n for n, each in enumerate((*values, *self.blocks, self.after))}
+        made, is_open = self.definitions(), self._is_open()
+        numbers = {each: n for n, each in enumerate((*made, *self.blocks, self.after))}
 
-        def names(used: Iterable[Value]) -> Hashable:
-            return tuple(
-                (v.type, v.value.tobytes()) if type(v) is Const else numbers[v] for v in used
-            )
+        def name(user: Op | Edge, value: Value) -> Hashable:
+            if is_open(user, value):
+                return value.type
+            return _bits(value) if isinstance(value, Const) else numbers[value]
 
         def form(op: Op) -> Hashable:
             if op.name in _MARKS:
@@ -162,11 +192,12 @@ class _Call:
             attrs = [(k, tuple(v) if type(v) is list else v) for k, v in sorted(op.attrs.items())]
             exit = op.exit and replace(op.exit, snapshot=_NO_SNAPSHOT)
             # The line of a jump may be the caller's.
-            return op.name, names(op.operands), *attrs, exit, op.name == "jump" or op.where
+            return op.name, *attrs, exit, op.name == "jump" or op.where
 
-        edges = [(numbers[e.target], names(e.arguments)) for b in self.blocks for e in b.edges]
+        uses = [tuple(name(user, value) for value in used) for user, used in self._uses()]
+        targets = [tuple(numbers[each] for each in block.successors) for block in self.blocks]
         lengths = [(len(block.parameters), len(block.ops)) for block in self.blocks]
-        return *(value.type for value in values), *lengths, *map(form, self.ops), *edges
+        return *(value.type for value in made), *lengths, *targets, *map(form, self.ops), *uses
 
     def first_ops(self) -> list[Op]:
         """The ops before any branch or merge."""
@@ -179,7 +210,9 @@ class _Call:
         return found
 
 
-_NO_SNAPSHOT = Snapshot(())
+def _bits(value: Value) -> Hashable:
+    """The same for equal constants."""
+    return (value.type, value.value.tobytes()) if isinstance(value, Const) else value
 
 
 def _is_array_work(op: Op) -> bool:
@@ -195,19 +228,33 @@ def _repays(calls: Sequence[_Call]) -> bool:
     return is_large and len(calls) >= FEWEST_CALLS
 
 
+def _common_share(calls: Sequence[_Call]) -> float:
+    """The share of the ops on arrays that repeat those of an earlier call."""
+    earlier: dict[Hashable, Op] = {}
+    originals: dict[Value, Value] = {}
+    repeated = 0
+    for call in calls:
+        for position, op in enumerate(call.first_ops()):
+            key = position, *(_bits(originals.get(value, value)) for value in op.operands)
+            if (first := earlier.setdefault(key, op)) is not op:
+                originals.update(zip(op.results, first.results, strict=True))
+                repeated += _is_array_work(op) and op.name not in _FUSIBLE and not has_effect(op)
+    return repeated / max(1, sum(_is_array_work(op) for call in calls for op in call.ops))
+
+
 def _outline(calls: Sequence[_Call]) -> Subroutine | None:
     """The first call's blocks become the subroutine's."""
     _hoist_invariants(calls)
     outputs = _outputs(calls)
     model = calls[0]
-    made, operands = model.definitions(), [call.inputs() for call in calls]
+    made = model.definitions()
     results = [made[n] for n in outputs.results]
-    if not (_repays(calls) and _are_new(model, results)):
+    if not (_repays(calls) and _are_new(model, results)) or _common_share(calls) > _MOST_COMMON:
         return None
-    # The subroutine gets new names for its inputs, and its callers new names for its results.
+    views = [[copy_op(op, op.operands) for op in outputs.views_in(call)] for call in calls]
     body = graph_like(model.graph, model.mark.attrs["function"])
-    names = {value: Value(value.type) for value in operands[0]}
-    body.entry = Block(list(names.values()), [Op("jump", ())], [Edge(model.blocks[0])])
+    inputs = _make_inputs(calls)
+    body.entry = Block(list(inputs), [Op("jump", ())], [Edge(model.blocks[0])])
     last = Block([], [Op("return", tuple(results), where=model.mark.where)])
     for edge in (edge for block in model.blocks for edge in block.edges):
         edge.target = last if edge.target is model.after else edge.target
@@ -216,19 +263,34 @@ def _outline(calls: Sequence[_Call]) -> Subroutine | None:
         op.exit = op.exit and replace(op.exit, snapshot=snapshot)
     callee = Subroutine(body, tuple(value.type for value in results))
     renamed: dict[Graph, dict[Value, Value]] = collections.defaultdict(dict)
-    for call, given in zip(calls, operands, strict=True):
+    for number, call in enumerate(calls):
+        given = [values[number] for values in inputs.values()]
         op, made, new = make_call(callee, given, call.mark), call.definitions(), renamed[call.graph]
         new.update(zip((made[n] for n in outputs.results), op.results, strict=True))
-        ops = [op]
-        for view in (made[n] for n in outputs.views):
-            assert view.op
-            ops.append(copy_op(view.op, view.op.operands))
-            new[view] = ops[-1].result
-        call.before.ops[-1:-1], call.before.edges = ops, [Edge(call.after)]
+        new.update(
+            zip((made[n] for n in outputs.views), (v.result for v in views[number]), strict=True)
+        )
+        call.before.ops[-1:-1], call.before.edges = [op, *views[number]], [Edge(call.after)]
     for graph, new in renamed.items():
         graph.replace(new)
-    body.replace(names)
     return callee
+
+
+def _make_inputs(calls: Sequence[_Call]) -> dict[Value, Sequence[Value]]:
+    """Put new values in the first call, and give what each call passes for each. Two uses share
+    one if they have one value in every call."""
+    names: dict[Hashable, Value] = {}
+    inputs: dict[Value, Sequence[Value]] = {}
+    filling = []
+    for values in zip(*(call.open_uses() for call in calls), strict=True):
+        key, first = tuple(map(_bits, values)), values[0]
+        if key not in names:
+            is_fixed = isinstance(first, Const) and len(set(key)) == 1
+            names[key] = first if is_fixed else Value(first.type)
+            inputs.update({} if is_fixed else {names[key]: values})
+        filling.append(names[key])
+    calls[0].fill_open_uses(iter(filling))
+    return inputs
 
 
 class _Outputs:
@@ -241,6 +303,10 @@ class _Outputs:
         self.views: list[int] = []
         for position in sorted(used):
             self._add(made[position])
+
+    def views_in(self, call: _Call) -> list[Op]:
+        made = call.definitions()
+        return [op for position in self.views if (op := made[position].op)]
 
     def _add(self, value: Value) -> None:
         position = self._positions.get(value)
@@ -298,11 +364,19 @@ def _hoist_invariants(calls: Sequence[_Call]) -> None:
 
 def _invariant_positions(calls: Sequence[_Call]) -> list[int]:
     model, ops = calls[0], calls[0].first_ops()
-    invariant = {
-        v for v, *alike in zip(*(c.inputs() for c in calls), strict=True) if set(alike) == {v}
-    }
-    if len({call.graph for call in calls}) == 1:
-        invariant |= _made_before_loops(calls)
+    columns = list(zip(*(call.open_uses() for call in calls), strict=True))
+    flows = [control_flow(call.graph) for call in calls]
+    homes = {value: block for flow in set(flows) for value, block in flow.homes().items()}
+    loops = [flow.loop_of.get(call.before) for flow, call in zip(flows, calls, strict=True)]
+
+    def is_invariant(values: Sequence[Value]) -> bool:
+        are_older = (
+            loop and homes.get(v) not in loop for v, loop in zip(values, loops, strict=True)
+        )
+        return len(set(map(_bits, values))) == 1 or all(are_older)
+
+    varying = {values[0] for values in columns if not is_invariant(values)}
+    invariant = set(model.inputs()) - varying
     classes, is_checked = AliasClasses(model.blocks), False
     positions: dict[Op, int] = {}
     for position, op in enumerate(ops):
@@ -316,17 +390,6 @@ def _invariant_positions(calls: Sequence[_Call]) -> list[int]:
     costly = [op for op in positions if _is_array_work(op) and not _is_cheap(op)]
     needed = depth_first(costly, lambda op: [v.op for v in op.operands if v.op in positions])
     return sorted(positions[op] for op in needed if op)
-
-
-def _made_before_loops(calls: Sequence[_Call]) -> set[Value]:
-    """The first call's inputs that, in each call, come from before the innermost loop round it."""
-    flow = control_flow(calls[0].graph)
-    homes, loops = flow.homes(), [flow.loop_of.get(call.before) for call in calls]
-    return {
-        alike[0]
-        for alike in zip(*(call.inputs() for call in calls), strict=True)
-        if all(loop and homes[v] not in loop for v, loop in zip(alike, loops, strict=True))
-    }
 
 
 def _is_cheap(op: Op) -> bool:

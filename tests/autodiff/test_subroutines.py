@@ -197,7 +197,12 @@ def repeated(x):
     return x.sum()
 
 
+def mixed(a, b, rate):
+    return np.sin(a) * b * rate
+
+
 OUTLINED = {
+    "other arguments": (lambda x: mixed(mixed(x, x, 0.5), np.cos(x), 2.0).sum(), 2),
     "views": (
         lambda x: sum(
             np.sum(a * b) for a, b in zip(with_views(x), with_views(x * 1.1), strict=True)
@@ -265,7 +270,16 @@ def tapes_in_a_loop(x):
     return x.sum()
 
 
+def much_in_common(x):
+    def scaled(a, b):
+        return a * np.tanh(np.exp(np.sin(b)))
+
+    y = scaled(x, x) + scaled(x * 2, x)
+    return scaled(x, y).sum()
+
+
 INLINED = {
+    "work in common": much_in_common,
     "writes its argument": lambda x: scaling(scaling(x + 1)).sum(),
     "returns twice": lambda x: perhaps(perhaps(x)).sum(),
     "may give its argument": lambda x: chosen(chosen(x)).sum(),
