@@ -23,6 +23,7 @@ from pijit.ir.ops.subroutines import callee_of, with_subroutines
 from pijit.ir.subroutines import inline, returning_block
 from pijit.ir.terms import Emitter
 from pijit.ir.traits import slot_stored
+from pijit.ir.types import Array, Scalar
 
 
 def prepare(region: Region, inputs: Sequence[Value]) -> None:
@@ -57,8 +58,9 @@ def _inline_unreadable_calls(region: Region) -> None:
 def _is_readable(call: Op) -> bool:
     graphs = with_subroutines(callee_of(call).graph)
     calls = [call, *(op for each in graphs for op in each.ops() if op.name == "invoke")]
-    has_containers = any(is_container(v) for op in calls for v in (*op.operands, *op.results))
-    return not has_containers and all(returning_block(each.blocks()) for each in graphs)
+    is_plain = not any(is_container(v) for op in calls for v in op.operands)
+    is_plain &= all(isinstance(v.type, Scalar | Array) for op in calls for v in op.results)
+    return is_plain and all(returning_block(each.blocks()) for each in graphs)
 
 
 def lower_recurrences(region: Region, activity: Activity) -> None:

@@ -25,7 +25,7 @@ from pijit.autodiff.backward.calls import stub_of
 from pijit.autodiff.backward.transposition import Inseparable, transpose
 from pijit.autodiff.curvature import is_near_cusp
 from pijit.autodiff.jvp import Linearizer
-from pijit.autodiff.preparation import lower_recurrences
+from pijit.autodiff.preparation import lower_recurrences, prepare
 from pijit.autodiff.regions import CallDerivative, Hazard, Region, Wrapped, remove_region
 from pijit.autodiff.singularities import Singularities, hazards_in, may_be_infinite, minds_infinity
 from pijit.errors import GradientError
@@ -129,7 +129,7 @@ class Derivatives:
         region, inputs = wrapped.region(is_nested=mode.is_nested), list(watches.values())
         region.hazards, region.is_summed = mode.hazards, mode.are_summed
         region.infinite = {watches[position] for position in signature.infinite}
-        lower_recurrences(region, Activity(region, inputs))
+        prepare(region, inputs)
         self.plan(region, inputs, is_reverse=mode.is_reverse)
         if any(is_near_cusp(output, region.is_nested) for output in region.outputs):
             raise Inseparable

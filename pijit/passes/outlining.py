@@ -16,8 +16,8 @@ Costly work that is the same in every call, or in every iteration of a loop roun
 caller, where GVN and LICM can do it once. Calls that still have much work in common stay inlined.
 
 It is sound because a subroutine has no effect that its caller could see, so each exit may go back
-to before the call. A call stays inlined if it touches a Python object, may write to an older array,
-takes or gives a native container, or gives an array that may be an older one or another result.
+to before the call. A call stays inlined if it uses a Python object but to call a library, may
+write to an older array, takes or gives a native container, or gives an array that may not be new.
 """
 
 from __future__ import annotations
@@ -31,11 +31,13 @@ from pijit.ir.analysis.aliases import AliasClasses, is_container, is_view
 from pijit.ir.analysis.control_flow import control_flow, depth_first
 from pijit.ir.edit import copy_op, refill, remove
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Snapshot, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.objects import Role
 from pijit.ir.ops.subroutines import Subroutine
 from pijit.ir.subroutines import graph_like, make_call
 from pijit.ir.traits import has_effect, uses_in
-from pijit.ir.types import OBJECT, Array
+from pijit.ir.types import OBJECT, Array, Scalar
 from pijit.settings import Optimisation
 
 FEWEST_CALLS = 2
@@ -139,7 +141,11 @@ class _Call:
         def is_open(user: Op | Edge, value: Value) -> bool:
             if not isinstance(value, Const):
                 return value not in made
-            return isinstance(user, Op) and user.name in _ARITHMETIC and value.dtype.kind in "fc"
+            if not isinstance(user, Op):
+                return False
+            if user.attrs.get("framed"):  # the frames under which a library warns
+                return value is user.operands[0]
+            return user.name in _ARITHMETIC and value.dtype.kind in "fc"
 
         return is_open
 
@@ -164,16 +170,19 @@ class _Call:
         return [value for value in dict.fromkeys(self.open_uses()) if not isinstance(value, Const)]
 
     def is_separable(self) -> bool:
-        for op in self.ops:
-            if OPS[op.name].effect & _BEYOND_ARRAYS and op.name not in _CONTROL:
-                return False
-            # A signal's exception must be thrown under the handlers that are round its loop.
-            if op.name == "poll" and self.graph.has_handlers:
-                return False
-            if any(value.type == OBJECT for value in (*op.operands, *op.results)):
-                return False
         inputs, made, classes = self.inputs(), self.definitions(), AliasClasses(self.blocks)
-        if any(value.type == OBJECT or value in self.graph.independent for value in inputs + made):
+        for op in self.ops:
+            if _learns(op) and op.name != "unbox":
+                return False
+            if _has_objects(op):
+                if not _serves_library(op) or any(map(classes.is_written, op.results)):
+                    return False
+            elif (OPS[op.name].effect & _BEYOND_ARRAYS and op.name not in _CONTROL) or (
+                op.name == "poll" and self.graph.has_handlers
+            ):
+                return False
+        passed = [*inputs, *(value for block in self.blocks for value in block.parameters)]
+        if any(value.type == OBJECT for value in passed) or self.graph.independent & {*made}:
             return False
         return not any(is_container(value) or classes.is_written(value) for value in inputs)
 
@@ -190,7 +199,7 @@ class _Call:
             if op.name in _MARKS:
                 return op.name
             attrs = [(k, tuple(v) if type(v) is list else v) for k, v in sorted(op.attrs.items())]
-            exit = op.exit and replace(op.exit, snapshot=_NO_SNAPSHOT)
+            exit = op.exit and op.name != "unbox" and replace(op.exit, snapshot=_NO_SNAPSHOT)
             # The line of a jump may be the caller's.
             return op.name, *attrs, exit, op.name == "jump" or op.where
 
@@ -210,9 +219,53 @@ class _Call:
         return found
 
 
+def _is_plain(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
 def _bits(value: Value) -> Hashable:
     """The same for equal constants."""
-    return (value.type, value.value.tobytes()) if isinstance(value, Const) else value
+    if not isinstance(value, Const):
+        return value
+    if value.type == OBJECT:
+        return repr(value.value) if _is_plain(value.value) else id(value.value)
+    return value.type, value.value.tobytes()
+
+
+def _learns(op: Op) -> bool:
+    """An exit that learns a type lists the object after those that its frames need."""
+    snapshot = op.exit.snapshot if op.exit else _NO_SNAPSHOT
+    return bool(snapshot.state) and len(snapshot.values) > len(snapshot.state.values)
+
+
+def _has_objects(op: Op) -> bool:
+    return any(value.type == OBJECT for value in (*op.operands, *op.results))
+
+
+def _serves_library(op: Op) -> bool:
+    """Whether the op is part of a call of a pure function that takes numbers and arrays, and gives
+    real or complex ones."""
+    if op.name == "box":
+        return not is_container(op.operands[0])
+    if op.name == "unbox":
+        is_inexact = not is_container(op.result) and op.result.dtype.kind in "fc"
+        return is_inexact and bool(made_by(op.operands[0], "call_pure", "object_item"))
+    if op.name == "object_item":
+        return bool(made_by(op.operands[0], "call_pure"))
+    if op.name == "make_tuple":
+        arguments = list(op.operands)
+    elif op.name == "call_pure" and op.attrs.get("role") is Role.PROGRAM:
+        function, *arguments = op.operands[1:] if op.attrs.get("framed") else op.operands
+        if not isinstance(function, Const):
+            return False
+    else:
+        return op.name == "invoke"
+    return all(
+        _is_plain(v.value) if isinstance(v, Const) else made_by(v, "box", "make_tuple")
+        for v in arguments
+    )
 
 
 def _is_array_work(op: Op) -> bool:
@@ -229,16 +282,18 @@ def _repays(calls: Sequence[_Call]) -> bool:
 
 
 def _common_share(calls: Sequence[_Call]) -> float:
-    """The share of the ops on arrays that repeat those of an earlier call."""
+    """The share of the ops on arrays that repeat those of an earlier call. What is left of the work
+    that all the calls repeat is cheap, and does not count."""
     earlier: dict[Hashable, Op] = {}
     originals: dict[Value, Value] = {}
-    repeated = 0
+    repeats = collections.Counter[Op]()
     for call in calls:
         for position, op in enumerate(call.first_ops()):
             key = position, *(_bits(originals.get(value, value)) for value in op.operands)
             if (first := earlier.setdefault(key, op)) is not op:
                 originals.update(zip(op.results, first.results, strict=True))
-                repeated += _is_array_work(op) and op.name not in _FUSIBLE and not has_effect(op)
+                repeats[first] += _is_array_work(op) and not has_effect(op)
+    repeated = sum(count for count in repeats.values() if count < len(calls) - 1)
     return repeated / max(1, sum(_is_array_work(op) for call in calls for op in call.ops))
 
 
@@ -261,6 +316,9 @@ def _outline(calls: Sequence[_Call]) -> Subroutine | None:
     snapshot = Snapshot(())
     for op in model.ops:
         op.exit = op.exit and replace(op.exit, snapshot=snapshot)
+        if op.name == "unbox" and op.exit and model.mark.exit:
+            # The exit cannot show what it found. It has the call inlined, where the next one can.
+            op.exit = replace(op.exit, site=model.mark.exit.site)
     callee = Subroutine(body, tuple(value.type for value in results))
     renamed: dict[Graph, dict[Value, Value]] = collections.defaultdict(dict)
     for number, call in enumerate(calls):
@@ -339,9 +397,14 @@ def _used_by_ops(block: Block) -> list[Value]:
 def _are_new(call: _Call, results: Sequence[Value]) -> bool:
     classes = AliasClasses(call.blocks)
     arrays = [value for value in results if isinstance(value.type, Array)]
-    own = set(map(classes.of, arrays)).difference(map(classes.of, call.inputs()))
+    older = call.inputs() + [op.result for op in call.ops if op.name == "unbox"]
+    own = set(map(classes.of, arrays)).difference(map(classes.of, older))
     are_whole = all(value.array.is_packed and value.array.writeable for value in arrays)
-    return are_whole and len(own) == len(arrays) and not any(map(is_container, results))
+    return (
+        are_whole
+        and len(own) == len(arrays)
+        and all(isinstance(v.type, Array | Scalar) for v in results)
+    )
 
 
 def _hoist_invariants(calls: Sequence[_Call]) -> None:
@@ -381,7 +444,7 @@ def _invariant_positions(calls: Sequence[_Call]) -> list[int]:
     positions: dict[Op, int] = {}
     for position, op in enumerate(ops):
         is_checked |= op.exit is not None and op.name not in _MARKS
-        is_plain = not (op.exit or has_effect(op) or op.name in _CONTROL)
+        is_plain = not (op.exit or has_effect(op) or op.name in _CONTROL or _has_objects(op))
         if is_plain and all(v in invariant or isinstance(v, Const) for v in op.operands):
             is_kept = any(is_container(v) or classes.is_written(v) for v in op.results)
             if not is_kept and not (is_checked and _may_need_check(op)):

@@ -149,6 +149,17 @@ def test_a_callee_warns_at_its_own_line(eagerly, built):
     assert calls_in(built[0]) == [("logged.backward", 2), ("logged.forward", 2)]
 
 
+def test_a_library_that_gives_another_type_has_its_caller_inlined(eagerly, built):
+    def shifted(x, m):
+        return x * np.abs(np.linalg.eigvals(m)).sum()
+
+    gradient = pijit.grad(lambda x, m: shifted(shifted(x, m), 2 * m).sum())
+    # The eigenvalues of the first are real, and those of the second complex.
+    for m in (np.array([[2.0, 1], [1, 2]]), np.array([[0.0, 2], [-2, 0]])):
+        assert_allclose(gradient(X, m), 32)
+    assert any(map(calls_in, built)) and not calls_in(built[-1])
+
+
 def wave(x):
     return np.sin(x) * x
 
@@ -201,7 +212,12 @@ def mixed(a, b, rate):
     return np.sin(a) * b * rate
 
 
+def filtered(x):
+    return np.sin(np.fft.ifft(np.fft.fft(x) * X).real)
+
+
 OUTLINED = {
+    "a library": (lambda x: filtered(filtered(x)).sum(), 2),
     "other arguments": (lambda x: mixed(mixed(x, x, 0.5), np.cos(x), 2.0).sum(), 2),
     "views": (
         lambda x: sum(

@@ -33,11 +33,13 @@ class CallMarks:
         t, where = self._t, self._where
         if not self._checkpoint or len(returned) != 1 or t.serial - self._serial < FEWEST_OPS:
             return
+        t.state = state = returned[0]  # whose site stands for the function
+        if t.has_failed(Reason.TYPE):  # for a library's result, in a subroutine
+            return
         call, function = (self._serial, self._depth), self._frame.code.co_qualname
-        exit = Exit(t.snapshots.at(self._checkpoint), Reason.HOISTED, where)
+        exit = Exit(t.snapshots.at(self._checkpoint), Reason.HOISTED, where, t.site())
         first = Op("call_begins", (), {"call": call, "function": function}, exit=exit, where=where)
         self._block.ops.insert(self._position, first)
-        (state,) = returned
         state.block.ops.append(Op("call_ends", (), {"call": call}, where=where))
         if state.checkpoint is not self._checkpoint:
             # Later exits would keep the variables of some point in the callee.

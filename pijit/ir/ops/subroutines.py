@@ -1,8 +1,8 @@
 """Subroutines: graphs that are compiled once, and that another graph calls natively.
 
-A subroutine takes and gives numbers, arrays and native containers. It writes nothing that is older
-than its call, and each array that it gives is new. So it needs no snapshots: where one of its ops
-fails, the call takes its own exit, for that op's reason, and CPython repeats the whole callee.
+A subroutine writes nothing that is older than its call, reads no object that could change, and each
+array that it gives is new. So it needs no snapshots: where one of its ops fails, the call takes its
+own exit, for that op's reason, and CPython repeats the whole callee.
 """
 
 from __future__ import annotations

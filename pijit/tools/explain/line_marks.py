@@ -14,6 +14,7 @@ from pijit.fusion.cpu_schedule import is_threaded
 from pijit.ir.analysis.control_flow import ControlFlow
 from pijit.ir.graph import Const, Graph, Op
 from pijit.ir.ops.objects import Role
+from pijit.ir.ops.subroutines import with_subroutines
 from pijit.ir.types import Array
 
 _NUMPY_LOOPS = ("matmul", "linalg", "fourier", "draw", "draw_into")
@@ -96,7 +97,7 @@ def loop_marks(graph: Graph, lines: list[Location]) -> Marks:
 def native_marks(graph: Graph) -> Marks:
     """The marks of a scheduled graph."""
     marks: Marks = collections.defaultdict(set)
-    for op in graph.ops():
+    for op in (op for each in with_subroutines(graph) for op in each.ops()):
         if mark := mark_of(op):
             for where in lines_of(op):
                 marks[where] |= {Mark.FUSED, mark} if mark is Mark.THREADED else {mark}

@@ -12,6 +12,7 @@ from pijit.codegen.llvm import I32
 from pijit.codegen.llvm.module import Block, Function, Module
 from pijit.errors import Location
 from pijit.ir.graph import Graph, Op
+from pijit.ir.ops.subroutines import with_subroutines
 from pijit.runtime import engine
 from pijit.target import Target
 from pijit.tools.explain.line_marks import lines_of
@@ -85,7 +86,8 @@ def _assembly_rows(text: str, origins: list[frozenset[Location]]) -> list[Row]:
 
 def machine_stages(graph: Graph) -> list[Stage]:
     tagger = _Tagger()
-    graph.positions.clear()  # the stores that time the lines are no part of a normal run
+    for each in with_subroutines(graph):
+        each.positions.clear()  # the stores that time the lines are no part of a normal run
     text = generate(graph, Target.host(), tagger).llvm
     origins = list(tagger.numbers)
     return [

@@ -16,6 +16,7 @@ from pijit.driver.artifact import Estimate
 from pijit.driver.journal import Event, Journal
 from pijit.errors import Location, Reason
 from pijit.ir.graph import Block, Graph, Op
+from pijit.ir.ops.subroutines import with_subroutines
 from pijit.ir.text import Printer
 from pijit.passes import PASSES
 from pijit.passes.range_analysis.symbolic_shapes import infer
@@ -101,7 +102,9 @@ class Compiled:
     def watch(self, stage: str, graph: Graph) -> None:
         if graph is not self.graph:
             return
-        self.stages.append(Stage(stage, _rows(graph)))
+        self.stages.append(
+            Stage(stage, [row for each in with_subroutines(graph) for row in _rows(each)])
+        )
         self.is_scheduled = stage == "schedule"
         if stage == PASSES[-1].__name__:
             shapes = infer(graph)
@@ -115,7 +118,8 @@ class Compiled:
 
     def calls(self) -> list[Position]:
         """Those to libraries and to opaque Python."""
-        return [each for each in map(position_of, self.graph.ops()) if each.mark and each.lines]
+        ops = (op for each in with_subroutines(self.graph) for op in each.ops())
+        return [each for each in map(position_of, ops) if each.mark and each.lines]
 
     def graph_breaks(self) -> list[Event]:
         """Where CPython is sure to run, if the path is taken."""

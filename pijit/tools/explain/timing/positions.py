@@ -10,6 +10,7 @@ from pijit.errors import Location
 from pijit.ir.analysis.control_flow import ControlFlow, Loop
 from pijit.ir.graph import Graph, Op
 from pijit.ir.ops import OPS
+from pijit.ir.ops.subroutines import with_subroutines
 from pijit.tools.explain.line_marks import Mark, is_numpys, lines_of, mark_of
 
 _ROUTINES = {
@@ -78,6 +79,7 @@ def _changes(graph: Graph) -> dict[Op, Position]:
             position = position_of(op, loops)
             if position.lines and position != current and op.name != "jump":
                 changes[op] = current = position
+            current = None if op.name == "invoke" else current
     for loop in whole:
         ops = (op for block in loop.blocks for op in block.ops)
         if lines := _in_order(frozenset().union(*map(lines_of, ops))):
@@ -89,7 +91,8 @@ def _changes(graph: Graph) -> dict[Op, Position]:
 def number_positions(graph: Graph, owner: Location) -> dict[int, Position]:
     """The numbers are the same in every run, so that the disk cache can hold the code."""
     positions = {}
-    for op, position in _changes(graph).items():
-        number = zlib.crc32(ascii((owner, position)).encode()) >> 1 or 1
-        graph.positions[op], positions[number] = number, position
+    for each in with_subroutines(graph):
+        for op, position in _changes(each).items():
+            number = zlib.crc32(ascii((owner, position)).encode()) >> 1 or 1
+            each.positions[op], positions[number] = number, position
     return positions
