@@ -160,6 +160,12 @@ def _rgamma(t: Term, y: Term, x: Term) -> Any:
     return t * where(is_left, left, -y * psi)
 
 
+def _psi(t: Term, y: Term, x: Term) -> Any:
+    if x.dtype.kind == "c":  # SciPy's Hurwitz zeta function takes only real numbers
+        raise NotImplementedError
+    return t * special._zeta(2, x)
+
+
 def _psi_rise(x: Term, step: Term) -> Term:
     """psi(x + step) - psi(x), which would cancel for a large x."""
     end = x + step
@@ -306,7 +312,7 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
     "rgamma": (_rgamma,),
     "gammaln": (lambda t, y, x: t * special.psi(x),),
     "gammasgn": (_nothing,),
-    "psi": (lambda t, y, x: t * special._zeta(2, x),),
+    "psi": (_psi,),
     "_zeta": (None, lambda t, y, s, x: t * (-s * special._zeta(s + 1, x))),
     "betaln": (
         lambda t, y, a, b: t * -_psi_rise(a, b),

@@ -88,3 +88,8 @@ def test_a_draw_moves_with_its_location_and_scale(draw, differences):
     wanted = differences(lambda x: draw(np.random.default_rng(0), x), x)
     found = pijit.grad(lambda x, rng: draw(rng, x))(x, np.random.default_rng(0))
     np.testing.assert_allclose(found, wanted, rtol=1e-5)
+
+
+def test_the_digamma_of_a_complex_number_is_refused():
+    with pytest.raises(pijit.GradientError, match="psi has no derivative"):
+        pijit.grad(lambda x: sp.digamma(x + 1j).real.sum())(np.ones(2))
