@@ -56,6 +56,9 @@ def trusts_numpy() -> bool:
 class Optimisation(enum.Enum):
     """An optional step of the compiler. `PIJIT_SKIP=licm,time_tiling` leaves those two out."""
 
+    # In capture
+    STRUCTS = enum.auto()
+
     # In `passes`
     CHECK_ELIMINATION = enum.auto()
     INDUCTION_MERGING = enum.auto()

@@ -84,6 +84,12 @@ def own_artifacts(request, monkeypatch):
 
 
 @pytest.fixture
+def real_instances(monkeypatch):
+    """For tests of the ops on real objects, whose instances would otherwise be structs."""
+    monkeypatch.setenv("PIJIT_SKIP", "structs")
+
+
+@pytest.fixture
 def native_runs(monkeypatch):
     """`native_runs()` counts the times that code compiled in this test has been entered.
 

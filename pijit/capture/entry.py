@@ -14,6 +14,7 @@ from pijit.bytecode.cfg import flow, reads_signatures
 from pijit.bytecode.decode import Decoded, DecodeError, decode
 from pijit.bytecode.definite_assignment import yields_in_handlers
 from pijit.bytecode.start import Start
+from pijit.capture.containers.mappings import review_gaps
 from pijit.capture.fuel import MOST_INSTRUCTIONS, MOST_RESTARTS, Fuel
 from pijit.capture.generators.advancing import end_of_stretch
 from pijit.capture.guards.inputs import Inputs
@@ -27,12 +28,14 @@ from pijit.capture.restart_plans import Plans, RestartCapture
 from pijit.capture.state import NULL, Frame, State
 from pijit.capture.tracer import Declined, Fact, Tracer
 from pijit.capture.values.escape import box
-from pijit.capture.values.nodes import Constant
-from pijit.errors import Reason
+from pijit.capture.values.nodes import Constant, StructEscapes
+from pijit.capture.values.struct_layouts import follow_plans, review_structs
+from pijit.errors import GradientError, Reason
 from pijit.ir.graph import Exit, Graph
 from pijit.profiling import questions
 from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
 from pijit.records import dataclass
+from pijit.settings import Optimisation
 
 _EAGER_RESTARTS = 3
 _SUSPENDS = "a coroutine, or a generator other than from one yield to the next once it is hot"
@@ -117,6 +120,25 @@ def _return(t: Tracer, finish: Finish) -> None:
     t.emit("return", box(t, result, final=True))
 
 
+def _may_have_structs(start: Start, profile: Profile, fuel: Fuel) -> bool:
+    """The objects of a part of a program, or of a generator's stretch, soon go to Python."""
+    is_whole = not (fuel.has_other_parts or _decoded(start).suspends)
+    is_wanted = Optimisation.STRUCTS.is_on and profile.holds(Speculation.STRUCTS)
+    return is_whole and is_wanted and not fuel.has_lost_structs
+
+
+def _is_due_to_structs(t: Tracer, error: BaseException) -> bool:
+    """Whether only real instances can get past this error. Under a stale plan it means nothing."""
+    if not (t.plans.has_structs and isinstance(error, Exception)):
+        return False
+    try:
+        t.plans.is_stale |= follow_plans(t)
+    except StructEscapes:
+        return True
+    suspects = (StructEscapes, GradientError) if t.structs else StructEscapes
+    return isinstance(error, suspects) and not t.plans.is_stale
+
+
 def capture(
     start: Start,
     arguments: Sequence[Any],
@@ -129,7 +151,8 @@ def capture(
     """Raises Declined if none of the frame can be compiled."""
     if reader := profile.frame_reader:
         raise Declined(Reason.FRAME, f"{reader.detail} reads its caller's variables", reader.where)
-    plans, fuel = Plans(), fuel or Fuel()
+    fuel = fuel or Fuel()
+    plans = Plans(has_structs=_may_have_structs(start, profile, fuel))
     predication = Speculation.PREDICATION_AFTER_OSR if start.index else Speculation.PREDICATION
     forget_questions = profile.savepoint()
     for restarts in range(MOST_RESTARTS):
@@ -144,12 +167,19 @@ def capture(
             begin(t)
             for state, finish in run_frame(t, t.state):
                 list(t.explore(state, functools.partial(_return, t, finish)))
+            review_gaps(t)
+            review_structs(t)
             t.finish()
             review_identities(t)
+            plans.is_stale |= follow_plans(t)
             if plans.is_stale:
                 raise RestartCapture
         except BaseException as error:
             inputs.close()
+            if _is_due_to_structs(t, error):
+                plans = Plans()
+                fuel.lose_structs()
+                continue
             # What goes wrong under a stale plan may not go wrong under the new one.
             if not isinstance(error, Exception if plans.is_stale else RestartCapture):
                 raise

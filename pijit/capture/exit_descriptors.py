@@ -15,6 +15,7 @@ from pijit.capture.values.nodes import (
     NumberNode,
     ObjectNode,
     Ref,
+    StructNode,
     ValueNode,
     reachable,
 )
@@ -128,7 +129,7 @@ class Describer:
             return descriptors.Virtual(node.kind, node.data, parts, self._origin(node))
         if isinstance(node, NativeNode) and not node.container_class.is_boxed_as_it_is:
             return descriptors.Container(self._operand(node.value), node.container_class)
-        assert isinstance(node, ArrayNode | ObjectNode | NativeNode)
+        assert isinstance(node, ArrayNode | ObjectNode | NativeNode | StructNode)
         return descriptors.Boxed(self._operand(node.value))
 
     def _origin(self, node: NumberNode | Compound) -> Operand | None:

@@ -58,6 +58,7 @@ class Fuel:
         self.most_steps, self._inlined, self._blocks = most_steps, inlined, blocks
         self.steps, self._interpreted, self._restarted_at = 0.0, 0, 0.0
         self._called, self.is_low = called, False
+        self.has_lost_structs = False
         self._reached: set[Hashable] = set()
 
     def _exceeds(self, each: int, besides: int) -> bool:
@@ -81,6 +82,12 @@ class Fuel:
         ahead = _OF_LAST_PASS * last - _OF_FIRST_VISITS * len(self._reached)
         return TOO_LARGE if self.steps + ahead > self.most_steps else None
 
+    def lose_structs(self) -> None:
+        """Capture starts again with none, and the work that they wasted is not held against it."""
+        self.has_lost_structs = True
+        self.most_steps += self.steps
+        self._interpreted, self._restarted_at, self.is_low = 0, self.steps, False
+
     def charge(self, each: float, count: int = 1) -> None:
         """Count other `Work`. The next instruction finds out if that has passed a limit."""
         self.steps += each * count
@@ -96,6 +103,10 @@ class Fuel:
 
     def is_other_part(self, callee: object) -> bool:
         return type(callee) is FunctionType and label_of(callee.__code__) in self._called
+
+    @property
+    def has_other_parts(self) -> bool:
+        return bool(self._called) or self._blocks is not None
 
     @property
     def is_partial(self) -> bool:

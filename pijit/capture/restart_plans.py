@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import field
 from typing import Any
 
@@ -17,10 +17,14 @@ from pijit.capture.values.layouts import (
     all_laid_out,
     mixed_join,
 )
+from pijit.capture.values.nodes import StructClass, classes_among
 from pijit.deopt.kinds import Same
-from pijit.ir.analysis.control_flow import depth_first
+from pijit.ir.analysis.control_flow import depth_first, reach
 from pijit.profiling.patterns import Pattern
 from pijit.records import dataclass
+
+# The most classes and constants that an item or a field may be one of.
+_MOST_CHOICES = 8
 
 
 class RestartCapture(Exception):  # noqa: N818
@@ -109,6 +113,18 @@ class Plans:
 
     real: set[Hashable] = field(default_factory=set)
     layouts: dict[Hashable, Layout] = field(default_factory=dict)
+    # Unset once a struct has escaped. `structs` has the names of each class's fields. A field is a
+    # site, named by its class and its name, and those that may hold None are `optional`.
+    has_structs: bool = False
+    makes_instances: bool = False
+    structs: dict[StructClass, tuple[str, ...]] = field(default_factory=dict)
+    optional: set[Hashable] = field(default_factory=set)
+    # The sites that are real for holding None, as long as no struct is known that could join it.
+    blank: set[Hashable] = field(default_factory=set)
+    # The native dicts that lose entries.
+    shrinking: set[Hashable] = field(default_factory=set)
+    # How many times the plan of a site has been widened.
+    changes: int = 0
     kept: set[tuple[str, str]] = field(default_factory=set)
     inspected: dict[Decoded, frozenset[int]] = field(default_factory=dict)
     unheld: set[str] = field(default_factory=set)
@@ -162,19 +178,36 @@ class Plans:
     def group(self, site: Hashable) -> set[Hashable]:
         return self._groups.get(site, {site})
 
-    def nested_in(self, site: Hashable) -> list[Hashable]:
-        """The sites of the containers that this one's items hold."""
+    def _parts(self, site: Hashable) -> list[Layout]:
         item = self.layouts.get(site, ())
-        parts = depth_first([item], lambda part: part if isinstance(part, tuple) else ())
-        return [part.site for part in parts if isinstance(part, Nested)]
+        return depth_first([item], lambda part: part if isinstance(part, tuple) else ())
+
+    def linked_from(self, site: Hashable) -> list[StructClass]:
+        slots = (part for part in self._parts(site) if isinstance(part, Slot))
+        return [each for slot in slots for each in classes_among(slot.choices)]
+
+    def sites_in(self, classes: Iterable[StructClass]) -> list[Hashable]:
+        return [(each, name) for each in classes for name in self.structs.get(each, ())]
+
+    def nested_in(self, site: Hashable) -> list[Hashable]:
+        """The sites of the containers that this one's items hold, and of their structs' fields."""
+        containers = (part.site for part in self._parts(site) if isinstance(part, Nested))
+        return [*containers, *self.sites_in(self.linked_from(site))]
+
+    def reached_from(self, sites: Iterable[Hashable]) -> set[StructClass]:
+        """The classes of all the structs that these sites lead to."""
+        found = reach(sites, self.nested_in) if self.structs else ()
+        return {each for site in found for each in self.linked_from(site)}
 
     def admit(self, site: Hashable, layout: Layout | None) -> None:
         """Widen the site's plan so that it can hold such an item."""
         for member in self.group(site):
             joined = self._join(self.layouts.get(member, layout), layout)
             if joined is None:
+                self.changes += member not in self.real
                 self.real.add(member)
             else:
+                self.changes += joined != self.layouts.get(member)
                 self.layouts[member] = joined
 
     def _join(self, a: Layout | None, b: Layout | None) -> Layout | None:
@@ -184,7 +217,8 @@ class Plans:
             self.unite(a.site, b.site)
             return a
         if isinstance(a, Slot) and isinstance(b, Slot) and a.family == b.family:
-            return a.join(b)
+            joined = a.join(b)
+            return joined if len(joined.choices or ()) <= _MOST_CHOICES else None
         if isinstance(a, Slot | Mixed) or isinstance(b, Slot | Mixed):
             return mixed_join(a, b)
         if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):

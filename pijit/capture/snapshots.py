@@ -21,6 +21,7 @@ from pijit.capture.values.nodes import (
     NumberNode,
     ObjectNode,
     Ref,
+    StructNode,
     ValueNode,
     reachable,
 )
@@ -112,7 +113,7 @@ def _plan(
         elif isinstance(node, ArrayNode) and node.value in boxes:
             origins[node] = boxes[node.value]  # a view is known by the ndarray that it was given
             found.append(origins[node])
-        elif isinstance(node, ArrayNode | ObjectNode | NativeNode):
+        elif isinstance(node, ArrayNode | ObjectNode | NativeNode | StructNode):
             found.append(node.value)
     needed = dict.fromkeys((*found, *origins.values()))
     values = tuple(value for value in needed if value and not isinstance(value, Const))

@@ -43,6 +43,7 @@ from pijit.capture.values.nodes import (
     Constant,
     Definition,
     Ref,
+    StructClass,
     ValueNode,
     as_number,
     number_node,
@@ -52,8 +53,9 @@ from pijit.ir.analysis.aliases import viewed
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.structs import Struct
 from pijit.ir.ops.table import Size
-from pijit.ir.traits import can_warn, effect_bits, has_effect, is_fresh
+from pijit.ir.traits import can_warn, effect_bits, has_effect, is_fresh, stores_member
 from pijit.ir.types import INT, Array
 from pijit.library.protocol import Undecided, Unsupported, WillRaise, decide
 from pijit.library.registry import Entry, look_up
@@ -209,6 +211,13 @@ class Tracer:
         self.copies_views = self.has_prelude_iterators = self.has_restarts = self.observes = False
         self.hints: dict[Hashable, tuple[Pattern, ...]] = {}
         self.assumed: set[Assumption] = set()
+        # The structs that ops have been emitted for, the plans of the sites that have been read,
+        # and the count of `Plans.changes` at which both were last found to stand.
+        self.structs: dict[StructClass, Struct] = {}
+        self.sites_read: dict[Hashable, Hashable] = {}
+        self.structs_checked_at = self.plans.changes
+        self.admitting: set[Ref] = set()
+        self.gapless: set[Hashable] = set()  # the native dicts that are iterated by position
         self.recursions: list[Any] = []
         self.loops: list[Any] = []
         self._ordinal = 0
@@ -589,7 +598,7 @@ class Tracer:
 
     def _is_visible(self, op: Op) -> bool:
         """Whether CPython, starting again from the checkpoint, would see this op's effect."""
-        if effect_bits(op) & _ON_OBJECTS:
+        if effect_bits(op) & _ON_OBJECTS and not stores_member(op):
             return True
         if self.state.checkpoint is None:
             return False

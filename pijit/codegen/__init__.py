@@ -17,6 +17,7 @@ from pijit.codegen.ops import (
     objects,
     random_draws,
     scalars,
+    structs,
 )
 from pijit.codegen.program import Program, generate
 

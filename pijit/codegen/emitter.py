@@ -31,7 +31,7 @@ from pijit.codegen.rules import Gives, Rule
 from pijit.codegen.stack_allocation import Placement, element_count
 from pijit.ir.analysis.control_flow import ControlFlow
 from pijit.ir.graph import Block, Const, Exit, Op, Snapshot, Value
-from pijit.ir.types import OBJECT, Array, Scalar, Type
+from pijit.ir.types import OBJECT, Array, Scalar, Type, width_of
 
 # The work between two safepoints that read the clock.
 ALLOWANCE = 1 << 21
@@ -318,7 +318,7 @@ class Emitter:
         if array not in self._made_once_in or array in self._spilled:
             return self.stage(words.split(self.function, array.type, self.get(array)))
         if array not in self._spans:
-            self._spans[array] = self.function.alloca(I64, words.width(array.type))
+            self._spans[array] = self.function.alloca(I64, width_of(array.type))
             with self.builder.inside(self._made_once_in[array]):
                 words.write(self.function, array.type, self.values[array], self._spans[array])
         return self._spans[array]

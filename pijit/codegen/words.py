@@ -19,13 +19,6 @@ _NEXT_WORD, _NEXT_DOUBLE = -(1 << 31), 1 - (1 << 31)
 _FIRST_KEPT, _LEAST_LITERAL = 2 - (1 << 31), -(1 << 30)
 
 
-def width(type: Type) -> int:
-    """How many words a value takes."""
-    if isinstance(type, Array):
-        return 3 + 2 * type.ndim
-    return 2 if isinstance(type, Scalar) and type.dtype.itemsize > abi.WORD else 1
-
-
 def form_table(function: Function, form: Sequence[int]) -> Llvm:
     return function.module.table(struct.pack(f"{len(form)}i", *form))
 

@@ -154,7 +154,7 @@ def _over(make: Callable[[Any], Any], _: None, items: Any, position: int) -> Any
     return iterator
 
 
-def _make_dict_iterator(view: str, table: Any, position: int, length: int) -> Any:
+def _make_dict_iterator(view: str, table: Any, position: int, length: int, _: int = 0) -> Any:
     """A dict that has changed size is given its old size while the iterator is made."""
     removed = [table.popitem() for _ in range(len(table) - length)]
     added = {object(): None for _ in range(length - len(table))}
@@ -360,6 +360,8 @@ RANGE_ITERATOR = Kind("range iterator", _unknown, lambda _, *b: iter(range(*b)),
 FORWARD = Kind("iterator", _unknown, functools.partial(_over, iter), moving=(1,))
 BACKWARD = Kind("reversed", _unknown, functools.partial(_over, reversed), moving=(1,))
 DICT_ITERATOR = Kind("dict iterator", _unknown, _make_dict_iterator, moving=(1,))
+# Of a native dict that has gaps. A fourth part is the number of the entry after the last.
+GAPPED_ITERATOR = Kind("gapped iterator", _unknown, _make_dict_iterator, moving=(1, 3))
 # Of a real dict. The parts are those that CPython's has: the dict, the cursor among its entries,
 # the count of items left, and the size at the start.
 ENTRY_ITERATOR = Kind("entry iterator", _unknown, _make_entry_iterator, moving=(1, 2))
@@ -424,6 +426,7 @@ ITERATORS = (
     FORWARD,
     BACKWARD,
     DICT_ITERATOR,
+    GAPPED_ITERATOR,
     ENTRY_ITERATOR,
     SET_ITERATOR,
     ENUMERATE,

@@ -95,3 +95,4 @@ class Artifact(NamedTuple, Generic[Code]):
     exits: Sequence[ExitDescriptor] = ()
     assumptions: frozenset[Assumption] = frozenset()
     refusal: Event | None = None
+    has_lost_structs: bool = False  # capture tried them in vain, which the next need not do

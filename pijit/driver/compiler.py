@@ -70,7 +70,8 @@ def compile(
         guards, asked = max(attempts, key=lambda attempt: len(attempt[0].steps()))
         refusal = Event(declined.reason, declined.where or start.where, declined.detail)
         artifact = Artifact(guards.finish(), 0, refusal=refusal)
-    return artifact._replace(capture_seconds=fuel.steps * SECONDS_PER_STEP), asked
+    seconds = fuel.steps * SECONDS_PER_STEP
+    return artifact._replace(capture_seconds=seconds, has_lost_structs=fuel.has_lost_structs), asked
 
 
 def _loop_at(start: Start) -> Region | None:

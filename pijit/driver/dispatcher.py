@@ -26,7 +26,7 @@ from pijit.driver.tiering.units import Units
 from pijit.driver.variants import Variant, Variants
 from pijit.driver.waiting import announcing_delay
 from pijit.errors import CompilerError, Error, GradientError, Reason
-from pijit.profiling.profile import Profile
+from pijit.profiling.profile import Profile, Speculation
 from pijit.runtime import _native
 from pijit.runtime.locking import compile_lock, is_optimising
 
@@ -156,6 +156,8 @@ class Dispatcher:
             if not self.policy.retreat(self.profile):
                 raise
             artifact = obtain(*order, lambda estimate: not wait_for(estimate))
+        if artifact.has_lost_structs:
+            self.profile.refute(Speculation.STRUCTS)
         if artifact.code or artifact.refusal:
             return artifact, 0
         return artifact, wait_for(artifact.estimate) or math.inf

@@ -9,7 +9,6 @@ import numpy as np
 
 from pijit.ir.graph import Const, Exit, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
-from pijit.ir.ops.containers import DictValue, ListValue
 from pijit.ir.ops.objects import box
 from pijit.ir.ops.subroutines import callee_of, exit_through
 from pijit.ir.ops.table import Failed
@@ -113,4 +112,4 @@ def _laid_out(array: np.ndarray[Any, Any], wanted: Array) -> np.ndarray[Any, Any
 
 
 def _boxed(values: list[Any]) -> tuple[Any, ...]:
-    return tuple(box(v) if isinstance(v, ListValue | DictValue) else v for v in values)
+    return tuple(map(box, values))

@@ -58,6 +58,11 @@ def stores_record(op: Op) -> bool:
     return Place.RECORDS in OPS[op.name].writes
 
 
+def stores_member(op: Op) -> bool:
+    """Whether the op puts its second operand in the struct that is its first."""
+    return Place.MEMBERS in OPS[op.name].writes
+
+
 def loads_record(op: Op) -> bool:
     return OPS[op.name].loads is Place.RECORDS
 

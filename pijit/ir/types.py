@@ -133,6 +133,13 @@ BOOL, INT, FLOAT, COMPLEX = (Scalar(DTYPES[n]) for n in ("bool", "int64", "float
 OBJECT = Object()
 
 
+def width_of(type: Type) -> int:
+    """How many 8-byte words a value takes."""
+    if isinstance(type, Array):
+        return 3 + 2 * type.ndim
+    return 2 if isinstance(type, Scalar) and type.dtype.itemsize > 8 else 1
+
+
 def fresh(dtype: DType, shape: Sequence[int | None], order: Sequence[int] | None = None) -> Array:
     """The type of a newly allocated array, in C order unless another is given."""
     axes = tuple(range(len(shape)) if order is None else order)

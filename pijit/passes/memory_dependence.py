@@ -86,6 +86,8 @@ class Memory:
 
     def reads(self, op: Op) -> Places:
         places = self.aliases.reads(op)
+        if OPS[op.name].loads is Place.MEMBERS:
+            return places
         is_shared = places and (OUTSIDE in places or not any(map(has_contents, op.operands)))
         if is_shared and not any(isinstance(v.type, Array) for v in op.results):
             places |= _AWAITED

@@ -43,6 +43,8 @@ class Speculation(enum.Enum):
     PREDICATION_AFTER_OSR = enum.auto()
     # A derivative can be compiled as part of its caller.
     INLINED_DERIVATIVE = enum.auto()
+    # The instances that native code makes are not shown to Python while it runs.
+    STRUCTS = enum.auto()
     # What the function calls does not change the error mode. Its sites are the mode's flags.
     SAME_ERROR_MODE = enum.auto()
 

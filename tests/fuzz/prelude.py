@@ -43,6 +43,77 @@ class Heavy(Link):
         super().__init__(n, x, next)
         self.tags = [n]
 
+class Bead:
+    def __init__(self, n, x, next=None):
+        self.n, self.x, self.next, self.kids, self.mark = n, x, next, [], None
+        self.rule, self.pair, self.label = abs, (1, 0.5), "plain"
+    def weight(self):
+        return self.n % 7
+    def wind(self, x):
+        self.x = x
+    def last(self, most):
+        return self.next.last(most - 1) if most and self.next else self
+    def size(self, most):
+        return 1 + sum([kid.size(most // 2) for kid in self.kids[:2] if most])
+    def chain(self, most):
+        while self is not None and most:
+            yield self
+            self, most = self.next, most - 1
+    def __add__(self, other):
+        return Bead(self.n % 9 + other.n % 9, self.x, other)
+    def __lt__(self, other):
+        return self.n % 5 < other.n % 5
+
+class Knot(Bead):
+    def __init__(self, n, next):
+        super().__init__(n, 0.25, next or self)
+    def weight(self):
+        return super().weight() + len(self.kids)
+
+class Spool(Bead):
+    def __init__(self, n, values):
+        super().__init__(n, 1.0)
+        self.values = values
+    def wind(self, x):
+        self.values[:1] = 2
+
+def stepper(step):
+    def rule(n):
+        nonlocal step
+        step += 1
+        return n + step
+    return rule
+
+def grafted(bead, n, most):
+    if bead is None or not most:
+        return Bead(n, 2.0)
+    bead.next = grafted(bead.next, n, most - 1)
+    return bead
+
+class Harvest:
+    # Its copy lists all that it reaches, and which of those objects are one.
+    def __init__(self, *held):
+        self.held = held
+    def __deepcopy__(self, memo):
+        found, places = [self.held], {}
+        def outline(part):
+            if isinstance(part, tuple):
+                return [*map(outline, part)]
+            if part is abs or isinstance(part, int | float | str | np.generic | None):
+                return part
+            if places.setdefault(id(part), len(found)) == len(found):
+                found.append(part)
+            return places[id(part)]
+        def parts(each):
+            if callable(each):
+                return each.__closure__ or ()
+            if isinstance(each, Bead | dict):
+                return tuple((each if type(each) is dict else vars(each)).items())
+            if isinstance(each, np.ndarray):
+                return repr(each)
+            return tuple(each) if isinstance(each, list | tuple) else (each.cell_contents,)
+        return [(type(each).__name__, outline(parts(each))) for each in found]
+
 KEPT = []
 
 @functools.lru_cache(maxsize=0)

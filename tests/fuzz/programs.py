@@ -12,9 +12,10 @@ from . import grammar
 from .corners import CORNERS
 from .generators import GENERATORS
 from .grammar import CORE, LEAVES, LOCALS
+from .structs import STRUCTS
 from .surroundings import ONLY_NATIVE, SURROUNDINGS
 
-THEMES = grammar.THEMES | CORNERS | SURROUNDINGS | GENERATORS
+THEMES = grammar.THEMES | CORNERS | SURROUNDINGS | GENERATORS | STRUCTS
 NATIVE_MODES = "native", "magnified"
 PARAMETERS = "a, b, m, i, x, xs, p"
 _PART = re.compile(r"<(\w+)>")

@@ -35,6 +35,7 @@ from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
     Constant,
+    StructNode,
     ValueNode,
     parts_of,
     tuple_node,
@@ -141,7 +142,7 @@ def _narrowed(
         return args, kwargs
     key, entry = Same(function), t.look_up(function)
     is_test = function is operator.is_ or function is operator.is_not
-    if is_test and any(node.info.value is None for node in args):
+    if is_test and any(node.info.value is None or isinstance(node, StructNode) for node in args):
         return args, kwargs
     if not (entry.rule or entry.purity or entry.builtin or key in _HANDLED or key in BY_BUILTIN):
         return args, kwargs
@@ -245,6 +246,7 @@ def _instantiate(t: Tracer, cls: type, args: Arguments, kwargs: Keywords) -> Res
         return invoke(t, function_of(t, Constant(new.__func__)), [Constant(cls), *args], kwargs)
     if new is not object.__new__ or not all(map(is_mutable_class, cls.__mro__[:-1])):
         raise Unsupported
+    t.plans.makes_instances = True
     instance = t.allocate(Compound(INSTANCE, (), (cls, ())))
     if init is object.__init__ and not (args or kwargs):
         return instance

@@ -36,12 +36,14 @@ from pijit.capture.values.nodes import (
     Compound,
     Constant,
     Ref,
+    StructNode,
     ValueNode,
     dict_node,
     node_of,
     parts_of,
     tuple_node,
 )
+from pijit.capture.values.structs import contents_of
 from pijit.deopt.kinds import FUNCTION, TUPLE, FunctionData
 from pijit.deopt.resume import is_prelude
 from pijit.errors import Reason
@@ -154,6 +156,8 @@ def is_inlined_by_its_code(t: Tracer, function: types.FunctionType) -> bool:
 def function_of(t: Tracer, callee: ValueNode) -> Function:
     """Raises Unsupported unless the callee is a Python function to inline."""
     callee = t.state.view(callee)
+    if isinstance(callee, StructNode) and callee.info.type is types.FunctionType:
+        callee = contents_of(t, callee)
     if isinstance(callee, Compound) and callee.kind is FUNCTION:
         return _made_function(t, callee)
     source = t.inputs.source_of(callee) if t.state.class_of(callee) is types.FunctionType else None

@@ -36,6 +36,7 @@ from pijit.capture.values.nodes import (
     NativeNode,
     ObjectNode,
     Ref,
+    StructNode,
     ValueNode,
     as_number,
     number_node,
@@ -51,6 +52,7 @@ from pijit.deopt.kinds import (
     ENUMERATE,
     EXHAUSTED,
     FORWARD,
+    GAPPED_ITERATOR,
     GENERATOR,
     INDICES,
     ITERATORS,
@@ -147,6 +149,9 @@ def iterate(t: Tracer, node: ValueNode, /) -> ValueNode:
         table, view = contents.parts[0], str(contents.data)
     if t.state.class_of(table) in mappings.DICTS:
         is_native = isinstance(t.state.view(table), NativeNode)
+        if mappings.may_have_gaps(t, table):
+            size = number_node(mappings.size(t, table))
+            return new(t, Compound(GAPPED_ITERATOR, (table, Constant(0), size, Constant(0)), view))
         keys = None if is_native else mappings.known_keys(t, table)
         if is_native or keys is not None:
             count = mappings.size(t, table) if keys is None else constant(len(keys))
@@ -209,14 +214,15 @@ def _next_in_sequence(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNo
     return item_at(t, sequence, position), number_node(following)
 
 
-def _next_in_dict(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
+def _next_in_dict(t: Tracer, iterator: Compound) -> tuple[ValueNode, ...] | None:
     table = iterator.parts[0]
-    position, count = map(t.integer, iterator.parts[1:])
+    position, count, *cursor = map(t.integer, iterator.parts[1:])
     t.check(t.value("equal", mappings.size(t, table), count), Reason.RAISE)
     if not t.decide(t.value("less", position, count)):
         return None
-    entry = mappings.entry_at(t, table, position, str(iterator.data))
-    return entry, number_node(t.offset(position, 1))
+    places = [position, *(mappings.next_entry(t, table, each) for each in cursor)]
+    entry = mappings.entry_at(t, table, places[-1], str(iterator.data))
+    return entry, *(number_node(t.offset(each, 1)) for each in places)
 
 
 def _next_entry(t: Tracer, iterator: Compound) -> tuple[ValueNode, ...] | None:
@@ -278,6 +284,7 @@ _STEPS: dict[Kind, Callable[[Tracer, Compound], tuple[ValueNode, ...] | None]] =
     FORWARD: _next_in_sequence,
     BACKWARD: _next_in_sequence,
     DICT_ITERATOR: _next_in_dict,
+    GAPPED_ITERATOR: _next_in_dict,
     ENTRY_ITERATOR: _next_entry,
     SET_ITERATOR: _next_in_set,
     INDICES: _next_index,
@@ -294,7 +301,7 @@ def _exhausted(t: Tracer, iterator: Compound) -> Compound:
     if keeps_its_parts or cls in (str, bytes, range):
         return iterator
     make = reversed if iterator.kind is BACKWARD else iter
-    if iterator.kind in (DICT_ITERATOR, ENTRY_ITERATOR):
+    if iterator.kind in (DICT_ITERATOR, GAPPED_ITERATOR, ENTRY_ITERATOR):
         return Compound(EXHAUSTED, (), Emptied(getattr(dict, str(iterator.data)), dict))
     cls = tuple if not cls or issubclass(cls, tuple) else cls
     return Compound(EXHAUSTED, (), Emptied(make, cls))
@@ -328,7 +335,9 @@ def advance_real(t: Tracer, iterator: ValueNode) -> Pending | None:
 
 
 def _skeleton(node: ValueNode) -> Any:
-    """Its nest of tuples, if it holds only numbers and real instances."""
+    """Its nest of tuples, if it holds only numbers, structs and real instances."""
+    if isinstance(node, StructNode):
+        return StructNode
     if isinstance(node, ObjectNode):
         return object if node.cls and is_users(node.cls) else None
     if (parts := parts_of(node, TUPLE)) is None:

@@ -30,10 +30,11 @@ from pijit.capture.values.nodes import (
     ValueNode,
     as_number,
     dict_node,
+    parts_of,
     tuple_node,
 )
 from pijit.capture.values.type_hints import place_of, remember, seen_here
-from pijit.deopt.kinds import DICT, EMPTY, ContainerClass
+from pijit.deopt.kinds import DICT, DICT_ITERATOR, EMPTY, GAPPED_ITERATOR, ContainerClass
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
@@ -133,6 +134,56 @@ def _key_fields(t: Tracer, table: NativeNode, layout: Layout, key: ValueNode) ->
     raise t.plans.restart_as_real(table.site)
 
 
+def _position_of(t: Tracer, table: NativeNode, key: ValueNode) -> Value | None:
+    layout = layout_in(t, table)
+    assert isinstance(layout, tuple)
+    position = t.value("dict_find", table.value, *_key_fields(t, table, layout[0], key))
+    return position if t.decide(t.value("greater_equal", position, constant(0))) else None
+
+
+def may_have_gaps(t: Tracer, table: ValueNode) -> bool:
+    """For a dict that is about to be iterated."""
+    if not isinstance(contents := t.state.view(table), NativeNode):
+        return False
+    if t.plans.shrinking.isdisjoint(t.plans.group(contents.site)):
+        t.gapless.add(contents.site)
+        return False
+    return True
+
+
+def next_entry(t: Tracer, table: ValueNode, cursor: Value) -> Value:
+    if not isinstance(contents := t.state.view(table), NativeNode):
+        raise Unsupported("a dict that escaped while it was iterated")
+    if t.is_differentiating:
+        raise t.plans.restart_as_real(contents.site)
+    return t.value("dict_next", contents.value, cursor)
+
+
+def take_out(t: Tracer, table: NativeNode, key: ValueNode) -> ValueNode | None:
+    """Remove an entry, and give its value. Only a real iterator knows where that leaves it, and
+    only a real set how it changes the order."""
+    iterators = (parts_of(n, DICT_ITERATOR, GAPPED_ITERATOR) for n in t.state.reachable())
+    iterated = (t.state.view(parts[0]) for parts in iterators if parts)
+    is_iterated = any(
+        isinstance(n, NativeNode) and n.value.type == table.value.type for n in iterated
+    )
+    if is_iterated or t.recursions or t.plans.stacks or table.cls is set:
+        raise t.plans.restart_as_real(table.site)
+    t.plans.shrinking.add(table.site)
+    require_key(t, key)
+    if (position := _position_of(t, table, key)) is None:
+        return None
+    value = entry_at(t, table, position, "values")
+    t.emit("dict_remove", table.value, position)
+    return value
+
+
+def review_gaps(t: Tracer) -> None:
+    """Once the graph is whole, plan again if a dict with gaps was iterated as if it had none."""
+    groups = map(t.plans.group, t.gapless)
+    t.plans.is_stale |= not all(map(t.plans.shrinking.isdisjoint, groups))
+
+
 def entry_at(t: Tracer, table: ValueNode, position: Value, view: str) -> ValueNode:
     """What the "keys", "values" or "items" view gives at a position that is in range."""
     contents = t.state.view(table)
@@ -190,10 +241,7 @@ def find(
             return contents.named.get(known)
         contents = lower(t, table)
     if isinstance(contents, NativeNode):
-        layout = layout_in(t, contents)
-        assert isinstance(layout, tuple)
-        position = t.value("dict_find", contents.value, *_key_fields(t, contents, layout[0], key))
-        if not t.decide(t.value("greater_equal", position, constant(0))):
+        if (position := _position_of(t, contents, key)) is None:
             return None
         return entry_at(t, contents, position, "values") if wants_value else NONE
     return _find_in_object(t, contents, key, known, wants_value, is_likely)

@@ -11,8 +11,9 @@ from pijit.capture.state import ITEMS, OWNERS
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, expect, has_own_ops
 from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.item_plans import SEQUENCES, container_class_of
 from pijit.capture.values.layouts import layout_of
-from pijit.capture.values.native_containers import SEQUENCES, container_class_of, lower, read_item
+from pijit.capture.values.native_containers import lower, read_item
 from pijit.capture.values.nodes import (
     LONGEST_TUPLE,
     ArrayNode,

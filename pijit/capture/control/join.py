@@ -32,14 +32,9 @@ from pijit.capture.state import NULL, Frame, State
 from pijit.capture.tracer import Tracer
 from pijit.capture.values import unions
 from pijit.capture.values.escape import is_view
+from pijit.capture.values.item_plans import CONTAINERS, admit
 from pijit.capture.values.layouts import ORIGIN, Slot, is_same_leaf, slot_of
-from pijit.capture.values.native_containers import (
-    CONTAINERS,
-    admit,
-    keep_out_nan,
-    keep_shared_tuples,
-    lower,
-)
+from pijit.capture.values.native_containers import keep_out_nan, keep_shared_tuples, lower
 from pijit.capture.values.nodes import (
     Compound,
     Constant,

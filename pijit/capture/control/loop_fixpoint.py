@@ -51,8 +51,9 @@ from pijit.capture.observable.lifetimes import is_better_kept, needs_remains, re
 from pijit.capture.restart_plans import LoopPlan
 from pijit.capture.state import Checkpoint, State
 from pijit.capture.tracer import Tracer
+from pijit.capture.values.item_plans import CONTAINERS, admit
 from pijit.capture.values.layouts import Slot
-from pijit.capture.values.native_containers import CONTAINERS, admit, lower
+from pijit.capture.values.native_containers import lower
 from pijit.capture.values.nodes import Compound, ValueNode, reachable
 from pijit.errors import Reason
 from pijit.ir import edit

@@ -39,9 +39,18 @@ from pijit.capture.opcodes.table import Finish
 from pijit.capture.restart_plans import RecursionPlan, RestartCapture
 from pijit.capture.state import CallStack, Frame, State, Waiting
 from pijit.capture.tracer import Tracer
+from pijit.capture.values.item_plans import admit
 from pijit.capture.values.layouts import Slot, is_same_leaf, record_of_values
-from pijit.capture.values.native_containers import admit, lower
-from pijit.capture.values.nodes import NONE, Compound, ObjectNode, Ref, ValueNode, reachable
+from pijit.capture.values.native_containers import lower
+from pijit.capture.values.nodes import (
+    NONE,
+    Compound,
+    ObjectNode,
+    Ref,
+    StructNode,
+    ValueNode,
+    reachable,
+)
 from pijit.deopt.kinds import INSTANCE, TUPLE
 from pijit.errors import Reason
 from pijit.ir import edit
@@ -330,7 +339,7 @@ def _refs_in(node: ValueNode) -> tuple[ValueNode, ...]:
 
 
 def _is_real(node: ValueNode) -> bool:
-    return isinstance(node, ObjectNode) or node.info.value is None
+    return isinstance(node, ObjectNode | StructNode) or node.info.value is None
 
 
 def _is_link(node: ValueNode) -> bool:

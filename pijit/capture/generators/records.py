@@ -30,8 +30,9 @@ from pijit.capture.restart_plans import RestartCapture, StackPlan
 from pijit.capture.state import Frame, State, is_open, nodes_in
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box
+from pijit.capture.values.item_plans import CONTAINERS
 from pijit.capture.values.layouts import Slot, is_same_leaf, record_of_values
-from pijit.capture.values.native_containers import CONTAINERS, is_outdated, lower
+from pijit.capture.values.native_containers import is_outdated, lower
 from pijit.capture.values.nodes import (
     NONE,
     Compound,

@@ -13,7 +13,17 @@ from pijit.capture.observable.lifetimes import overwrite
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, expect
 from pijit.capture.values.facts import UNKNOWN
-from pijit.capture.values.nodes import Compound, Constant, ObjectNode, ValueNode, node_of
+from pijit.capture.values.item_plans import CELL_FIELD
+from pijit.capture.values.nodes import (
+    NONE,
+    Compound,
+    Constant,
+    ObjectNode,
+    StructNode,
+    ValueNode,
+    node_of,
+)
+from pijit.capture.values.structs import narrow_struct, read_field, write_field
 from pijit.capture.values.type_hints import place_of, remember
 from pijit.deopt.kinds import CELL
 from pijit.errors import Reason
@@ -102,6 +112,9 @@ def load_cell(t: Tracer, cell: ValueNode, name: str) -> ValueNode:
         if not cell.parts:
             raise WillRaise
         return cell.parts[0]
+    if isinstance(cell, StructNode):
+        if isinstance(cell := narrow_struct(t, cell), StructNode):
+            return read_field(t, cell, CELL_FIELD) or NONE
     example, source = cell_contents(t.inputs.example_of(cell)), None
     if owner := t.inputs.source_of(cell):
         register, path = t.inputs.guards.cell(owner.register, name), f"{owner.path}.{name}"
@@ -114,8 +127,12 @@ def load_cell(t: Tracer, cell: ValueNode, name: str) -> ValueNode:
 
 
 def store_cell(t: Tracer, cell: ValueNode, name: str, value: ValueNode) -> None:
-    if isinstance(t.state.view(cell), Compound):
+    if isinstance(contents := t.state.view(cell), StructNode):
+        cell = contents = narrow_struct(t, contents)
+    if isinstance(contents, Compound):
         t.state.update(cell, Compound(CELL, (value,)))
+    elif isinstance(contents, StructNode):
+        write_field(t, contents, CELL_FIELD, value)
     else:
         overwrite(t, "object_set_cell", box(t, cell), box(t, value))
         remember(t, place_of(t, cell), value)

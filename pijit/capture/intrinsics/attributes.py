@@ -57,10 +57,12 @@ from pijit.capture.values.nodes import (
     Constant,
     NativeNode,
     NumberNode,
+    StructNode,
     ValueNode,
     node_of,
     parts_of,
 )
+from pijit.capture.values.structs import read_field, write_field
 from pijit.capture.values.type_hints import note_read, remember, seen_here
 from pijit.deopt.kinds import INSTANCE, METHOD, RANGE, SLICE, SUPER
 from pijit.errors import Reason
@@ -77,7 +79,7 @@ from pijit.runtime.guards import LAZY_MODULES
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 _MODULES_OF_CONSTANTS = (np, math, cmath)
-_KEEPING_OPS = ("box", "list_", "dict_")
+_KEEPING_OPS = ("box", "list_", "dict_", "struct_")
 # Later versions of NumPy deprecate it, and only CPython gives that warning.
 _SHAPE_IS_SET_QUIETLY = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 _BOUNDS = ("start", "stop", "step")
@@ -220,6 +222,8 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
     contents = t.state.view(owner)
     if isinstance(contents, NativeNode):
         return None
+    if isinstance(contents, StructNode):
+        return read_field(t, contents, name)
     if isinstance(contents, Compound):
         return contents.named.get(name) if contents.kind is INSTANCE else None
     example, source, cls = t.inputs.example_of(contents), None, t.state.class_of(owner)
@@ -383,6 +387,8 @@ def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode
     if isinstance(contents, Compound) and contents.kind is INSTANCE:
         held = contents.named | {name: value}
         t.state.update(owner, Compound(INSTANCE, tuple(held.values()), (cls, tuple(held))))
+    elif isinstance(contents, StructNode):
+        write_field(t, contents, name, value)
     else:
         operands = box(t, owner), constant_object(name), box(t, value)
         overwrite(t, "object_set_attribute", *operands, **_hints(member))

@@ -27,9 +27,11 @@ from pijit.capture.values.nodes import (
     NativeNode,
     NumberNode,
     ObjectNode,
+    StructNode,
     ValueNode,
     as_number,
 )
+from pijit.capture.values.structs import contents_of
 from pijit.capture.values.type_hints import copy_hints
 from pijit.deopt.kinds import DICT, INSTANCE, LIST
 from pijit.errors import Reason
@@ -100,6 +102,8 @@ def _shallow_copy(t: Tracer, node: ValueNode, /) -> Result:
         return call_function(t, list.copy, contents, trust=Trust.PURE, cls=list)
     if isinstance(contents, Compound | NativeNode) and (cls is list or cls is dict):
         return apply(t, cls, node)
+    if isinstance(contents, StructNode) and cls and is_mutable_class(cls):
+        contents = contents_of(t, contents)
     if isinstance(contents, Compound) and contents.kind is INSTANCE and cls:
         _require_default_protocol(t, cls)
         return t.allocate(replace(contents))

@@ -37,17 +37,20 @@ from pijit.capture.values.nodes import (
     Constant,
     NumberNode,
     ObjectNode,
+    StructNode,
     ValueNode,
     as_number,
     number_node,
     parts_of,
+    tuple_node,
 )
 from pijit.deopt.kinds import CHARACTER, TUPLE, VIEW
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL
 from pijit.library.external.pure_builtins import BINARY, COMPARISONS
-from pijit.library.protocol import Unsupported
+from pijit.library.protocol import Unsupported, WillRaise
+from pijit.profiling.samples import is_users
 
 _LONGEST_ALPHABET = 64
 
@@ -143,7 +146,22 @@ def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> 
     if is_equality and compares_by_identity(t, left) and compares_by_identity(t, right):
         identity_test = operator.is_ if function is operator.eq else operator.is_not
         return apply_now(t, identity_test, left, right)
+    sides = (left, function.__name__), (right, _MIRRORED[function.__name__])
+    if not is_equality and all(_has_no_order(t, *side) for side in sides):
+        raise WillRaise
     raise Unsupported
+
+
+def _is_instance(t: Tracer, node: ValueNode) -> bool:
+    cls = t.state.class_of(node)
+    return isinstance(node, StructNode) or bool(
+        cls and is_users(cls) and not issubclass(cls, tuple)
+    )
+
+
+def _has_no_order(t: Tracer, node: ValueNode, name: str) -> bool:
+    cls = _users_class(t, node)
+    return cls is not None and class_member(t, cls, f"__{name}__") is vars(object)[f"__{name}__"]
 
 
 def _compare_tuples(t: Tracer, function: Any, left: ValueNode, right: ValueNode) -> Result:
@@ -152,10 +170,17 @@ def _compare_tuples(t: Tracer, function: Any, left: ValueNode, right: ValueNode)
     is_equality = function in (operator.eq, operator.ne)
     require_inherited(t, left, f"__{function.__name__}__")
     require_inherited(t, right, f"__{_MIRRORED[function.__name__]}__")
-    require_comparable(t, left)
-    require_comparable(t, right)
-    if not is_equality or len(left.parts) == len(right.parts):
-        for a, b in zip(left.parts, right.parts, strict=False):
+    pairs = list(zip(left.parts, right.parts, strict=False))
+    instances = (n for n, pair in enumerate(pairs) if all(_is_instance(t, each) for each in pair))
+    first = next(instances, None)
+    for side in (left, right):
+        require_comparable(t, tuple_node(side.parts[:first]))
+    if not is_equality or len(left.parts) == len(right.parts) or first is not None:
+        for position, (a, b) in enumerate(pairs):
+            if position == first:
+                rests = (tuple_node(side.parts[position + 1 :]) for side in (left, right))
+                given = Constant(function), Constant(is_equality), a, b, *rests
+                return invoke_prelude(t, protocols.compare_from_instances, *given)
             if is_true(t, apply_now(t, operator.eq, a, b)):
                 continue
             if is_equality:

@@ -52,9 +52,12 @@ def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
     return stored
 
 
-def _is_real_heap(t: Tracer, heap: ValueNode, *coming: ValueNode) -> bool:
+def _is_heap_of_objects(t: Tracer, heap: ValueNode, *coming: ValueNode) -> bool:
+    """Whether it is a real list, or holds structs, so that the prelude must order it."""
     t.require(heap, list)
-    return not isinstance(lower(t, heap, *coming), NativeNode) and not t.is_differentiating
+    if isinstance(stored := lower(t, heap, *coming), NativeNode):
+        return any(slot.choices for slot in slots_in(layout_in(t, stored)))
+    return not t.is_differentiating
 
 
 @intrinsic(ordering.precedes)
@@ -63,7 +66,8 @@ def _precedes(t: Tracer, heap: ValueNode, first: ValueNode, second: ValueNode, /
     example = t.inputs.example_of(t.state.view(heap))
     classes = [type(item) for item in example[:1]] if type(example) is list else []
     classes += [each.cls or object for each in t.hints.get(place_of(t, heap), ())]
-    if t.has_failed(Reason.DOMAIN) or not set(map(id, classes)) <= _ORDERED_IN_C:
+    is_native = isinstance(t.state.view(heap), NativeNode)
+    if is_native or t.has_failed(Reason.DOMAIN) or not set(map(id, classes)) <= _ORDERED_IN_C:
         return invoke_prelude(t, ordering.is_before, heap, first, second)
     places = [position_in(t, heap, each) for each in (first, second)]
     items = [t.value("object_item", box(t, heap), place) for place in places]
@@ -72,6 +76,8 @@ def _precedes(t: Tracer, heap: ValueNode, first: ValueNode, second: ValueNode, /
 
 @intrinsic(ordering.swap)
 def _swap(t: Tracer, heap: ValueNode, first: ValueNode, second: ValueNode, /) -> Result:
+    if isinstance(t.state.view(heap), NativeNode):
+        return invoke_prelude(t, ordering.swap, heap, first, second)
     places = [position_in(t, heap, each) for each in (first, second)]
     t.emit("object_swap", box(t, heap), *places)
     t.mark_written(ITEMS)
@@ -80,8 +86,8 @@ def _swap(t: Tracer, heap: ValueNode, first: ValueNode, second: ValueNode, /) ->
 
 @intrinsic(heapq.heappush)
 def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
-    if _is_real_heap(t, heap, item):
-        return invoke_prelude(t, ordering.push_on_real, heap, item)
+    if _is_heap_of_objects(t, heap, item):
+        return invoke_prelude(t, ordering.push_object, heap, item)
     stored = _ordered(t, heap, item)
     require_comparable(t, item, is_sought=False)
     t.emit("heap_push", stored.value, *stored_fields(t, stored, item))
@@ -90,8 +96,8 @@ def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
 
 @intrinsic(heapq.heappop)
 def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
-    if _is_real_heap(t, heap):
-        return invoke_prelude(t, ordering.pop_from_real, heap)
+    if _is_heap_of_objects(t, heap):
+        return invoke_prelude(t, ordering.pop_object, heap)
     stored = _ordered(t, heap)
     t.check(t.value("greater", length(t, stored), constant(0)), Reason.RAISE)
     return read_item(t, stored, "heap_pop")
@@ -99,8 +105,8 @@ def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
 
 @intrinsic(heapq.heapify)
 def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
-    if _is_real_heap(t, heap):
-        return invoke_prelude(t, ordering.heapify_real, heap)
+    if _is_heap_of_objects(t, heap):
+        return invoke_prelude(t, ordering.heapify_objects, heap)
     stored = _ordered(t, heap)
     layout = layout_in(t, stored)
     if isinstance(layout, tuple) and any(slot.type == FLOAT for slot in slots_in(layout)):
@@ -177,15 +183,15 @@ def _insort(
 
 @intrinsic(heapq.heapreplace)
 def _replace_least(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
-    if _is_real_heap(t, heap, item):
-        return invoke_prelude(t, ordering.replace_on_real, heap, item)
+    if _is_heap_of_objects(t, heap, item):
+        return invoke_prelude(t, ordering.replace_object, heap, item)
     _ordered(t, heap, item)
     return invoke_prelude(t, ordering.heap_replace, heap, item)
 
 
 @intrinsic(heapq.heappushpop)
 def _push_and_pop(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
-    if not _is_real_heap(t, heap, item):
+    if not _is_heap_of_objects(t, heap, item):
         _ordered(t, heap, item)
     return invoke_prelude(t, ordering.heap_push_pop, heap, item)
 

@@ -20,7 +20,8 @@ from pijit.capture.state import ENTRIES
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.escape import box, call_helper, has_own_ops, is_object
 from pijit.capture.values.facts import UNKNOWN
-from pijit.capture.values.native_containers import container_class_of
+from pijit.capture.values.item_plans import container_class_of
+from pijit.capture.values.native_containers import lower
 from pijit.capture.values.nodes import (
     EMPTY_TUPLE,
     NONE,
@@ -162,7 +163,6 @@ def _contains(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
 
 
 def _as_real(t: Tracer, table: ValueNode, key: ValueNode) -> ValueNode:
-    """A native table cannot lose an entry."""
     if not (has_own_ops(t) and t.can_exit):
         raise Unsupported
     if isinstance(contents := t.state.view(table), NativeNode):
@@ -172,11 +172,19 @@ def _as_real(t: Tracer, table: ValueNode, key: ValueNode) -> ValueNode:
     return t.state.view(table)
 
 
-def _pop_real(t: Tracer, table: ValueNode, key: ValueNode, default: ValueNode | None) -> ValueNode:
-    real = _as_real(t, table, key)
-    t.mark_written(ENTRIES)  # first, since a value that the guards read would outlive its pop
-    if (value := find(t, real, key, is_likely=default is None)) is not None:
-        mappings.discard(t, real, key, is_kept=True)
+def _native_dict(t: Tracer, table: ValueNode) -> NativeNode | None:
+    may_lower = has_own_ops(t) and t.state.class_of(table) in DICTS
+    return stored if may_lower and isinstance(stored := lower(t, table), NativeNode) else None
+
+
+def _pop_entry(t: Tracer, table: ValueNode, key: ValueNode, default: ValueNode | None) -> ValueNode:
+    if native := _native_dict(t, table):
+        value = mappings.take_out(t, native, key)
+    else:
+        real = _as_real(t, table, key)
+        t.mark_written(ENTRIES)  # first, since a value that the guards read would outlive its pop
+        if (value := find(t, real, key, is_likely=default is None)) is not None:
+            mappings.discard(t, real, key, is_kept=True)
     if (result := value or default) is None:
         raise Deoptimise(Reason.MISSING)
     return result
@@ -191,6 +199,8 @@ def _discard(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
 @intrinsic(set.remove)
 @intrinsic(operator.delitem, on=[dict, defaultdict])
 def _remove(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
+    if _native_dict(t, table):
+        return giving(NONE, _pop_entry(t, table, key, None))
     if find(t, real := _as_real(t, table, key), key, wants_value=False) is None:
         raise Deoptimise(Reason.MISSING)
     mappings.discard(t, real, key)
@@ -200,7 +210,7 @@ def _remove(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
 @intrinsic(dict.pop, on=DICTS)
 def _pop(t: Tracer, table: ValueNode, key: ValueNode, default: Any = None, /) -> Result:
     if not isinstance(t.state.view(table), Compound) or constant_key(t, key) is UNKNOWN:
-        return _pop_real(t, table, key, default)
+        return _pop_entry(t, table, key, default)
     if any(table in (parts_of(node, DICT_ITERATOR) or ()) for node in t.state.reachable()):
         raise Deoptimise(Reason.RAISE)  # only a real iterator knows where the removal leaves it
     held = known_entries(t, table)

@@ -357,4 +357,4 @@ def is_break(op: Op) -> bool:
 def is_from_container(array: Value) -> bool:
     if array.op is None or Effect.FRESH in OPS[array.op.name].effect:
         return False
-    return isinstance(array.op.operands[0].type, List | Dict)
+    return array.op.name == "struct_get" or isinstance(array.op.operands[0].type, List | Dict)

@@ -28,7 +28,7 @@ from pijit.capture.restart_plans import RestartCapture
 from pijit.capture.snapshots import SnapshotState
 from pijit.capture.state import Frame
 from pijit.capture.tracer import Declined, Deoptimise, Tracer
-from pijit.capture.values.escape import box, box_copy, is_prelude_iterator
+from pijit.capture.values.escape import box, box_copy, is_object, is_prelude_iterator
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -37,11 +37,12 @@ from pijit.capture.values.nodes import (
     NumberNode,
     ObjectNode,
     Ref,
+    StructNode,
     ValueNode,
     as_number,
     reachable,
 )
-from pijit.deopt.kinds import TUPLE, Suspended
+from pijit.deopt.kinds import TUPLE, Same, Suspended
 from pijit.errors import Reason
 from pijit.ir.analysis.aliases import sources_of
 from pijit.ir.builder import constant
@@ -124,6 +125,14 @@ def _own_object(node: ValueNode) -> Value:
     return node.value if isinstance(node, ObjectNode) else origin_of(node, {}) or NO_ORIGIN
 
 
+def _is_struct(t: Tracer, link: StructNode, other: ValueNode) -> Value:
+    if isinstance(other, Constant) and Same(other.value) in link.choices:
+        return is_object(t, link.value, other.value)
+    if isinstance(other, StructNode | ObjectNode):
+        return t.value("same", link.value, other.value)
+    return constant(False)
+
+
 def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
     """`a is b`, for nodes whose facts do not settle it."""
     left, right = t.state.view(a), t.state.view(b)
@@ -141,6 +150,8 @@ def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
         is_virtual = isinstance(node, Ref) and isinstance(contents, Compound)
         if is_virtual or isinstance(contents, NativeNode):
             return constant(False)
+    if isinstance(left, StructNode) or isinstance(right, StructNode):
+        return _is_struct(t, left, right) if isinstance(left, StructNode) else identical(t, b, a)
     if (answer := _identical_by_value(t, left, right)) is not None:
         return answer
     if is_singleton(left) or is_singleton(right):

@@ -21,12 +21,15 @@ from pijit.capture.observable.dead_variables import cells_of, leaves_of
 from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State, nodes_in
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, is_view, select_object
+from pijit.capture.values.item_plans import admit_struct
+from pijit.capture.values.native_containers import lower
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
     Constant,
     ObjectNode,
     Ref,
+    StructNode,
     ValueNode,
     as_number,
     number_node,
@@ -217,6 +220,10 @@ def _exact_remains(t: Tracer, node: ValueNode) -> Compound:
     """The usual numbers stay unboxed, so that a loop need not allocate for what it leaves."""
     if isinstance(node, Compound) and node.kind is REMAINS:
         return node if node.data else remains_of(node.parts[0])
+    if isinstance(t.state.view(node), StructNode) or admit_struct(t, node):
+        struct = lower(t, node)
+        assert isinstance(struct, StructNode)
+        return remains_of(ObjectNode(struct.value))  # which only an exit or a release is given
     number = as_number(node)
     if number is None or number.value.type not in (BOOL, INT, FLOAT):
         # Only a callee that reads the frame sees it, and native code is then left.

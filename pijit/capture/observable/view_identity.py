@@ -17,7 +17,7 @@ from pijit.capture.values.nodes import ArrayNode, ObjectNode, ValueNode
 from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.ops import OPS, Effect
-from pijit.ir.types import Array, Dict, List, Type
+from pijit.ir.types import Array, Dict, List, Scalar, Type
 
 
 def may_be_view(t: Tracer, node: ValueNode) -> bool:
@@ -90,7 +90,9 @@ def review_copies(t: Tracer, *, shows_all: bool) -> None:
     if not t.copies_views or t.plans.copied_views_are_real:
         return
     boxed = [op for op in t.graph.ops() if op.name == "box" and not op.attrs.get("copy")]
-    shown = [op.operands[0] for op in boxed if _holds_arrays(op.operands[0].type)]
+    in_structs = any(_holds_arrays(m.type) for each in t.structs.values() for m in each.members)
+    shown = [op.operands[0] for op in boxed if not isinstance(op.operands[0].type, Scalar)]
+    shown = [value for value in shown if in_structs or _holds_arrays(value.type)]
     arrays = [value for value in shown if isinstance(value.type, Array)]
     views = sum(may_be_view(t, ArrayNode(value)) for value in arrays)
     if shows_all or len(shown) > len(arrays) or views > (0 if t.plans.recursions else 1):

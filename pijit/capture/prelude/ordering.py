@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from typing import Any
 
+from pijit.capture.prelude.containers import is_as_usual
 from pijit.capture.prelude.protocols import in_cpython
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
@@ -127,12 +128,12 @@ def sink(heap: list[Any], top: int) -> None:
     rise(heap, position, top)
 
 
-def push_on_real(heap: list[Any], item: Any) -> None:
+def push_object(heap: list[Any], item: Any) -> None:
     heap.append(item)
     rise(heap, len(heap) - 1, 0)
 
 
-def pop_from_real(heap: list[Any]) -> Any:
+def pop_object(heap: list[Any]) -> Any:
     if not heap:
         raise IndexError("index out of range")
     swap(heap, 0, len(heap) - 1)
@@ -141,15 +142,15 @@ def pop_from_real(heap: list[Any]) -> Any:
     return least
 
 
-def heapify_real(heap: list[Any]) -> None:
-    if len(heap) > _LONGEST_IN_ORDER:
+def heapify_objects(heap: list[Any]) -> None:
+    if not is_as_usual(len(heap) <= _LONGEST_IN_ORDER):
         in_cpython(heapq.heapify, heap)
         return
     for top in range((len(heap) >> 1) - 1, -1, -1):
         sink(heap, top)
 
 
-def replace_on_real(heap: list[Any], item: Any) -> Any:
+def replace_object(heap: list[Any], item: Any) -> Any:
     if not heap:
         raise IndexError("index out of range")
     least, heap[0] = heap[0], item

@@ -97,3 +97,12 @@ def has_length(method: Any, owner: Any) -> bool:
 
 def is_false(owner: Any) -> bool:
     return not bool(owner)
+
+
+def compare_from_instances(
+    function: Any, is_equality: bool, a: Any, b: Any, left: Any, right: Any
+) -> Any:
+    """Compares two tuples that are equal up to `a` and `b`, and go on as `left` and `right`."""
+    if a is b or a == b:
+        return function(left, right)
+    return function(0, 1) if is_equality else function(a, b)

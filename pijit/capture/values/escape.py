@@ -44,7 +44,11 @@ from pijit.capture.values.nodes import (
     NumberNode,
     ObjectNode,
     Ref,
+    StructClass,
+    StructEscapes,
+    StructNode,
     ValueNode,
+    classes_among,
     parts_of,
     reachable,
 )
@@ -70,6 +74,7 @@ from pijit.deopt.kinds import (
     TUPLE,
     ContainerClass,
     FunctionData,
+    Same,
     Spent,
     Suspended,
     Unread,
@@ -134,7 +139,7 @@ def _construct(t: Tracer, virtual: Compound, *parts: Value) -> Value:
 
 
 def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
-    """The real object. A native container can have one only at the `final` return."""
+    """The real object. A native container or a struct can have one only at the `final` return."""
     if isinstance(node, Constant):
         return constant_object(node.value)
     if isinstance(node, ObjectNode):
@@ -146,7 +151,10 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         return _box_value(t, node, final)
     if isinstance(node, Ref):
         return _escape(t, node, final)
+    if isinstance(node, StructNode):
+        return _box_struct(t, node, final)
     if isinstance(node, NativeNode) and not final:
+        _refuse_structs(t, node)
         t.plans.admit(node.site, None)
         t.restart_soon()
         real = ObjectNode(t.value("box", node.value), node.cls)
@@ -157,6 +165,21 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         t.state.shown += (node.value,) if is_view(node, t.merged_views) else ()
     assert isinstance(node, ArrayNode | NativeNode)
     return _boxed_once(t, node)
+
+
+def _box_struct(t: Tracer, node: StructNode, final: bool) -> Value:
+    if not (classes := classes_among(node.choices)):
+        return node.value
+    if not final:
+        raise StructEscapes
+    for site in t.plans.sites_in(classes):
+        t.origins.show_items(site)
+    return t.value("box", node.value)
+
+
+def _refuse_structs(t: Tracer, container: NativeNode) -> None:
+    if t.plans.reached_from([container.site]):
+        raise StructEscapes
 
 
 def replace_container(t: Tracer, old: NativeNode, new: ValueNode) -> None:
@@ -292,6 +315,8 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
         t.escaped.add(ref)
         if not final:
             t.retention.note_filled(ref)
+        if kind is INSTANCE and not final:
+            t.plans.real.add(StructClass(Same(kind.cls(data))))  # unless it has structs by now
         t.inputs.note_schema(value, t.inputs.schemas.get(ref))
         for key, part in contents.named.items() if kind is INSTANCE else enumerate(contents.parts):
             remember(t, (kind.cls(data), key) if kind is INSTANCE else value, part)
@@ -317,6 +342,7 @@ def box_copy(t: Tracer, node: ValueNode) -> Value:
     """An equal object, for a call that only reads it. Lists stay as they are stored."""
     contents = t.state.view(node)
     if isinstance(contents, NativeNode):
+        _refuse_structs(t, contents)
         return _convert(t, contents, t.value("box", contents.value, copy=True))
     if isinstance(contents, ArrayNode):
         return _boxed_once(t, contents)

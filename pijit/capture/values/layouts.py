@@ -6,17 +6,22 @@ import builtins
 import functools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import field, replace
+from typing import Any
 
 from pijit.capture.observable.origins import NO_ORIGIN, origin_of
 from pijit.capture.values.nodes import (
     ArrayNode,
+    Choice,
     Compound,
     Constant,
     NativeNode,
     NumberNode,
     ObjectNode,
+    StructEscapes,
+    StructNode,
     ValueNode,
     as_number,
+    classes_among,
     number_node,
     parts_of,
     tuple_node,
@@ -26,7 +31,7 @@ from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Dict, List, Record, Scalar, Type, join
 from pijit.library.operand_types import ScalarClass
-from pijit.profiling.patterns import Pattern, including
+from pijit.profiling.patterns import Pattern, including, pattern_of
 from pijit.records import dataclass
 
 _OF_EITHER_CLASS = (BOOL, INT, FLOAT)
@@ -41,6 +46,7 @@ class Slot:
     site: Hashable = field(default=None, compare=False)
     has_origin: bool = False
     patterns: tuple[Pattern, ...] | None = None
+    choices: tuple[Choice, ...] | None = None
 
     @property
     def types(self) -> tuple[Type, ...]:
@@ -54,11 +60,13 @@ class Slot:
             return self.type.dtype, self.type.order
         if self.type in _OF_EITHER_CLASS:
             return self.type
-        return replace(self, has_origin=False, patterns=None)
+        return replace(self, has_origin=False, patterns=None, choices=None)
 
     def join(self, other: Slot) -> Slot:
         if self is other:
             return self
+        if self.choices or other.choices:
+            return _join_links(self, other)
         joined = join(self.type, other.type)
         assert joined is not None
         are_alike = self.scalar_class is other.scalar_class
@@ -83,7 +91,7 @@ class Slot:
             return tuple(values)
         if isinstance(node, Constant):
             return (constant_object(node.value),)
-        assert isinstance(node, ArrayNode | ObjectNode | NativeNode)
+        assert isinstance(node, ArrayNode | ObjectNode | NativeNode | StructNode)
         return (node.value,)
 
     def node(self, values: Iterator[Value]) -> ValueNode:
@@ -95,10 +103,28 @@ class Slot:
             return number_node(value, self.scalar_class, tag)
         if isinstance(self.type, Array):
             return ArrayNode(value)
+        if self.choices:
+            return StructNode(value, self.choices)
         if self.type == OBJECT:
             return ObjectNode(value, self.cls, patterns=self.patterns)
         assert self.container_class
         return NativeNode(value, self.container_class, self.site)
+
+
+def link(*choices: Choice) -> Slot:
+    """The slot of a struct, or of a constant that may stand in its place."""
+    return Slot(OBJECT, choices=tuple(dict.fromkeys(choices)))
+
+
+def _join_links(a: Slot, b: Slot) -> Slot:
+    """Constants are real objects, and so can join a union."""
+    if a.choices and b.choices:
+        return link(*a.choices, *b.choices)
+    constants: Any = a.choices or b.choices
+    if classes_among(constants):
+        raise StructEscapes
+    patterns = tuple(pattern_of(each.target) for each in constants)
+    return (b if a.choices else a).join(Slot(OBJECT, patterns=patterns))
 
 
 # The origin of a tuple, which follows its parts.
@@ -120,6 +146,8 @@ def slot_of(node: ValueNode) -> Slot | None:
         return Slot(OBJECT, cls=type(node.value)) if type(node.value) in (str, int) else None
     if isinstance(node, NativeNode):
         return Slot(node.value.type, container_class=node.container_class, site=node.site)
+    if isinstance(node, StructNode):
+        return Slot(OBJECT, choices=node.choices)
     if isinstance(node, ObjectNode):
         return Slot(OBJECT, cls=node.cls, patterns=node.patterns)
     return Slot(node.value.type) if isinstance(node, ArrayNode) else None
@@ -136,6 +164,8 @@ def is_same_leaf(a: ValueNode, b: ValueNode) -> bool:
         return alike and origin_of(a, {}) is origin_of(b, {})
     if isinstance(a, ObjectNode) and isinstance(b, ObjectNode) and a.cls is b.cls is None:
         return a.value is b.value
+    if isinstance(a, StructNode) and isinstance(b, StructNode):
+        return a.value is b.value and set(a.choices) <= set(b.choices) <= set(a.choices)
     return a is b or (isinstance(a, ArrayNode) and isinstance(b, ArrayNode) and a.value is b.value)
 
 
@@ -147,11 +177,23 @@ class Nested:
     site: Hashable
 
 
-class Identified(tuple["Layout", ...]):
+class _Special(tuple["Layout", ...]):
+    """It is not equal to the layout of a plain tuple with the same parts."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+
+class Identified(_Special):
     """The layout of a tuple that is stored with its origin."""
 
 
-class Mixed(tuple["Layout", ...]):
+class Mixed(_Special):
     """The layout of a number that may be an int or a float: a float's slot, and a bool's."""
 
 
@@ -168,7 +210,8 @@ def mixed_join(a: Layout | None, b: Layout | None) -> Mixed | None:
     return Mixed((Slot.join(*slots), _number_slot(BOOL, ScalarClass.PYTHON)))
 
 
-# The layout of a native container's item: numbers, arrays and containers, in any nest of tuples.
+# The layout of a native container's item: numbers, arrays, containers and links, in any nest of
+# tuples.
 Layout = Slot | Nested | tuple["Layout", ...]
 
 

@@ -1,8 +1,7 @@
-"""Lowers a virtual container to a native one, or materialises it, once its length is not known.
+"""Lowers a virtual object to a native one, or materialises it, once it cannot stay virtual.
 
-Each allocation site has a planned layout for its items, which is the join of all that is stored
-there. An item that does not fit widens the plan, and capture starts again. A site whose items have
-no common layout, or whose container escapes, makes a real Python object from the start.
+That is when a container's length is not known, or when an instance goes into such a container.
+`item_plans.py` decides how the items and fields are stored.
 
     out = []                     %1 = list_new
     for v in x:                  b1():  %2 = load %x, %i
@@ -20,156 +19,55 @@ from pijit.capture.observable.view_identity import as_item
 from pijit.capture.restart_plans import RestartCapture
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, replace_container
-from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.item_plans import (
+    FieldSite,
+    admit_item,
+    admit_struct,
+    as_stored,
+    container_class_of,
+    entries_of,
+    field_layout,
+    fields_in,
+    has_origins,
+    is_none,
+    is_tuple_of_numbers,
+    loses_key,
+    planned_container,
+    revive_blank,
+    value_of,
+)
 from pijit.capture.values.layouts import (
-    Identified,
     Layout,
     Mixed,
     Nested,
-    Slot,
-    all_laid_out,
     fields_of,
     item_of,
-    layout_of,
     record_of,
-    slot_of,
-    slots_in,
 )
-from pijit.capture.values.mixed_numbers import is_mixed, mix
+from pijit.capture.values.mixed_numbers import mix
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
-    Constant,
     NativeNode,
     NumberNode,
+    ObjectNode,
     Ref,
+    StructClass,
+    StructEscapes,
+    StructNode,
     ValueNode,
-    as_number,
-    parts_of,
-    tuple_node,
 )
-from pijit.deopt.kinds import DICT, EMPTY, LIST, MIXED, TUPLE, ContainerClass
+from pijit.capture.values.struct_layouts import note_read, struct_of
+from pijit.deopt.kinds import EMPTY
 from pijit.errors import Reason
+from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
-from pijit.ir.types import INT, Dict, List, Scalar
-from pijit.library.operand_types import ScalarClass
-
-CONTAINERS = (LIST, DICT, EMPTY)
-SEQUENCES = (list, collections.deque)
-_DEEPEST_NEST = 4
-# Stands for the items of a container to which none has been added yet.
-_NUMBER = Slot(INT, ScalarClass.PYTHON)
-
-
-def container_class_of(contents: ValueNode) -> ContainerClass | None:
-    if isinstance(contents, NativeNode):
-        return contents.container_class
-    if not (isinstance(contents, Compound) and contents.kind in CONTAINERS):
-        return None
-    if isinstance(contents.data, ContainerClass):
-        return contents.data
-    return ContainerClass(list if contents.kind is LIST else dict)
-
-
-def _entries_of(contents: Compound) -> list[ValueNode]:
-    """A container's items as they are stored: a dict's are pairs, and a set's are (key, ())."""
-    if contents.kind is not DICT:
-        return list(contents.parts)
-    return [tuple_node((Constant(key), value)) for key, value in contents.named.items()]
-
-
-def _planned(t: Tracer, container: Nested, depth: int = 0) -> tuple[Layout, List | Dict] | None:
-    """How a native container's items are stored, and its type. None if it must be real."""
-
-    def resolve(layout: Layout) -> Layout | None:
-        if isinstance(layout, Nested):
-            if (inner := _planned(t, layout, depth + 1)) is None:
-                return None
-            return Slot(inner[1], container_class=layout.container_class, site=layout.site)
-        if isinstance(layout, Slot):
-            return layout
-        parts = all_laid_out([resolve(part) for part in layout])
-        return None if parts is None else type(layout)(parts)
-
-    if container.site in t.plans.real or depth > _DEEPEST_NEST:
-        return None
-    unfilled = _NUMBER if container.container_class.cls in SEQUENCES else (_NUMBER, ())
-    layout = resolve(t.plans.layouts.get(container.site, unfilled))
-    if layout is None or (held := _type_for(container.container_class, layout)) is None:
-        return None
-    return layout, held
-
-
-def _type_for(container_class: ContainerClass, layout: Layout) -> List | Dict | None:
-    if container_class.cls in SEQUENCES:
-        return List(record_of(layout)) if slots_in(layout) else None
-    assert isinstance(layout, tuple)
-    key, value = layout
-    for slot in slots_in(key):
-        is_integer = isinstance(slot.type, Scalar) and slot.type.dtype.kind in "biu"
-        if not is_integer or slot.scalar_class is ScalarClass.EITHER:
-            return None
-    return Dict(record_of(key), record_of(value)) if slots_in(key) else None
-
-
-def _label(field: ValueNode) -> Slot | None:
-    """A string may be a tuple's field. A list of bare strings is quicker as a real one."""
-    slot = slot_of(field)
-    return slot if slot and slot.cls is str else None
-
-
-def _admit_item(t: Tracer, container: Nested, item: ValueNode, depth: int = 0) -> None:
-    """An identified site keeps its items' origins. A native dict's keys have no room for any."""
-    layout = _layout_for(t, item, depth)
-    item = _as_stored(t, container, item)
-    group = t.plans.group(container.site)
-    is_identified = not t.plans.identified.isdisjoint(group)
-    if layout is not None and container.container_class.cls in SEQUENCES:
-        layout = _with_origins(t, layout, item) if is_identified else layout
-    elif layout is not None:
-        assert isinstance(item, Compound) and isinstance(layout, tuple)
-        if is_identified:
-            layout = layout[0], _with_origins(t, layout[1], item.parts[1])
-        if _loses_key(t, container, item) and not t.plans.identified_keys.isdisjoint(group):
-            layout = None
-    t.plans.admit(container.site, layout)
-
-
-def _loses_key(t: Tracer, container: Nested, item: ValueNode) -> bool:
-    """Whether it is an entry whose key has an origin that could be told from a copy."""
-    if container.container_class.cls in SEQUENCES or not isinstance(item, Compound):
-        return False
-    is_literal = item.parts[0].info.value is not UNKNOWN and not t.plans.compares_values
-    return _has_origins(t, item.parts[0]) and not is_literal
-
-
-def _value_of(container: Nested, item: ValueNode) -> ValueNode:
-    """A list's item, or the value in a dict's entry."""
-    is_table = container.container_class.cls not in SEQUENCES
-    return item.parts[1] if is_table and isinstance(item, Compound) else item
+from pijit.ir.types import List
+from pijit.library.protocol import WillRaise
 
 
 def _nested(container: NativeNode) -> Nested:
     return Nested(container.container_class, container.site)
-
-
-def _is_plain_tuple(node: ValueNode) -> bool:
-    parts = parts_of(node, TUPLE)
-    return bool(parts) and all(
-        as_number(p) or is_mixed(p) or _is_plain_tuple(p) for p in parts or ()
-    )
-
-
-def _as_stored(t: Tracer, container: Nested, item: ValueNode) -> ValueNode:
-    """A tuple that Python may be shown in two places has its real object before it is copied."""
-    value = _value_of(container, item)
-    if t.plans.shared.isdisjoint(t.plans.group(container.site)) or not _is_plain_tuple(value):
-        return item
-    assert isinstance(value, Compound) and isinstance(item, Compound)
-    if not t.can_exit or t.is_differentiating:
-        return item
-    real = replace(value, origin=None, maybe_origin=box(t, value))
-    return real if value is item else replace(item, parts=(item.parts[0], real))
 
 
 def _held(t: Tracer) -> list[ValueNode]:
@@ -181,43 +79,8 @@ def _held(t: Tracer) -> list[ValueNode]:
 def keep_shared_tuples(t: Tracer) -> None:
     """A merge would part two places that hold one tuple, so it gets its real object first."""
     for node, count in collections.Counter(_held(t)).items():
-        if count > 1 and _is_plain_tuple(node) and t.can_exit:
+        if count > 1 and is_tuple_of_numbers(node) and t.can_exit:
             box(t, node)
-
-
-def _has_origins(t: Tracer, item: ValueNode) -> bool:
-    parts = parts_of(item, TUPLE, MIXED) or ()
-    return t.origins.is_followed(item, t.state.boxes) or any(_has_origins(t, p) for p in parts)
-
-
-def _with_origins(t: Tracer, layout: Layout, item: ValueNode) -> Layout:
-    is_followed = t.origins.is_followed(item, t.state.boxes)
-    if isinstance(layout, tuple) and isinstance(item, Compound):
-        parts = tuple(_with_origins(t, *pair) for pair in zip(layout, item.parts, strict=True))
-        return Identified(parts) if is_followed else type(layout)(parts)
-    return replace(layout, has_origin=True) if is_followed and isinstance(layout, Slot) else layout
-
-
-def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
-    contents = t.state.view(item)
-    if (container_class := container_class_of(contents)) and depth < _DEEPEST_NEST:
-        if container_class not in (ContainerClass(list), ContainerClass(dict)):
-            return None
-        if isinstance(contents, NativeNode):
-            return Nested(container_class, contents.site)
-        assert isinstance(item, Ref)
-        admit(t, item, contents, depth + 1)
-        return Nested(container_class, item.site)
-    if isinstance(item, Compound) and item.data is tuple:
-        return all_laid_out([_label(part) or _layout_for(t, part, depth) for part in item.parts])
-    return layout_of(item)
-
-
-def admit(t: Tracer, ref: Ref, contents: ValueNode, depth: int = 0) -> None:
-    """Plan for the ref's site to hold such contents."""
-    if isinstance(contents, Compound) and (container_class := container_class_of(contents)):
-        for item in _entries_of(contents):
-            _admit_item(t, Nested(container_class, ref.site), item, depth)
 
 
 def keep_out_nan(t: Tracer, nodes: Iterable[ValueNode]) -> None:
@@ -231,24 +94,28 @@ def keep_out_nan(t: Tracer, nodes: Iterable[ValueNode]) -> None:
 
 
 def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
-    """The container as a native or real one, able to take the items that are coming."""
+    """The object as a native or real one. A container can take the items that are coming."""
     contents = t.state.view(node)
     if isinstance(contents, NativeNode):
         for item in coming:
-            _admit_item(t, _nested(contents), item)
+            admit_item(t, _nested(contents), item)
         if _current_layout(t, contents) is None:
             t.restart_soon()
             empty = t.state.allocate(contents.site, Compound(EMPTY, (), contents.container_class))
             replace_container(t, contents, replacement := lower(t, empty))
             return replacement
         keep_out_nan(t, coming)
+    if isinstance(contents, ObjectNode):
+        revive_blank(t, coming)
     if not (isinstance(node, Ref) and isinstance(contents, Compound)):
         return contents
+    if struct_class := admit_struct(t, node):
+        return _as_struct(t, node, contents, struct_class)
     if container_class := container_class_of(contents):
         container = Nested(container_class, node.site)
-        for item in (*_entries_of(contents), *coming):
-            _admit_item(t, container, item)
-    if container_class is None or (planned := _planned(t, container)) is None:
+        for item in (*entries_of(contents), *coming):
+            admit_item(t, container, item)
+    if container_class is None or (planned := planned_container(t, container)) is None:
         t.plans.admit(node.site, None)
         box(t, node)
         return t.state.view(node)
@@ -257,16 +124,45 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     made = t.value("list_new" if is_list else "dict_new", type=planned[1])
     t.state.update(node, native := NativeNode(made, container_class, node.site))
     t.escaped.add(node)
-    if len(set(contents.parts)) < len(contents.parts) and _is_plain_tuple(contents.parts[0]):
+    if len(set(contents.parts)) < len(contents.parts) and is_tuple_of_numbers(contents.parts[0]):
         t.origins.note_tuple(node.site, is_copy=True)
-    for item in _entries_of(contents):
+    for item in entries_of(contents):
         t.emit("list_append" if is_list else "dict_put", made, *stored_fields(t, native, item))
     return native
 
 
+def _as_struct(t: Tracer, ref: Ref, contents: Compound, struct_class: StructClass) -> StructNode:
+    """It is made before its fields, which may lead back to it."""
+    made = t.value("struct_new", struct=struct_of(t, struct_class))
+    t.state.update(ref, struct := StructNode(made, (struct_class,)))
+    t.escaped.add(ref)
+    for name, part in fields_in(contents).items():
+        store_field(t, made, struct_class, name, part, is_first=True)
+    return struct
+
+
+def store_field(
+    t: Tracer, owner: Value, cls: StructClass, name: str, value: ValueNode, is_first: bool = False
+) -> None:
+    """The value has been admitted."""
+    site, members = FieldSite(cls, name), struct_of(t, cls).members_of[name]
+    if (planned := field_layout(t, site.site)) is None:
+        raise StructEscapes
+    layout, has_flag = planned
+    values: list[Value]
+    if is_none(value):
+        values = [constant(True) if has_flag else constant_object(None)]
+        members = members[-1:]
+    else:
+        keep_out_nan(t, [value])
+        values = _fields(t, site, layout, value) + [constant(False)] * has_flag
+    for member, held in zip(members, values, strict=True):
+        t.emit("struct_init" if is_first else "struct_set", owner, held, member=member)
+
+
 def _current_layout(t: Tracer, container: NativeNode) -> Layout | None:
     """None if the plan has changed since the container was made."""
-    layout, type = _planned(t, _nested(container)) or (None, None)
+    layout, type = planned_container(t, _nested(container)) or (None, None)
     return layout if type == container.value.type else None
 
 
@@ -286,7 +182,7 @@ def likely_item(t: Tracer, container: NativeNode) -> ValueNode:
     return item_of(layout, map(Value, record_of(layout).fields))
 
 
-def _mixed_as(t: Tracer, container: NativeNode, layout: Layout, item: ValueNode) -> ValueNode:
+def _mixed_as(t: Tracer, container: Nested, layout: Layout, item: ValueNode) -> ValueNode:
     """The item, with each number mixed where the layout has a mixed one."""
     if isinstance(layout, Mixed):
         if (number := mix(t, item)) is None:
@@ -299,6 +195,10 @@ def _mixed_as(t: Tracer, container: NativeNode, layout: Layout, item: ValueNode)
 
 
 def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Value]:
+    return _fields(t, _nested(container), layout_in(t, container), item)
+
+
+def _fields(t: Tracer, container: Nested, layout: Layout, item: ValueNode) -> list[Value]:
     def stored(part: ValueNode) -> ValueNode:
         part = with_known_origin(part, t.state.boxes)
         if isinstance(part, Compound):
@@ -307,23 +207,23 @@ def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Val
             t.retention.note_item(container.site, part.value)
         return as_item(t, lower(t, part))
 
-    value = _value_of(_nested(container), item)
-    if _is_plain_tuple(value):
+    value = value_of(container, item)
+    if is_tuple_of_numbers(value):
         t.origins.note_tuple(container.site, is_copy=value in _held(t))
-    item = _as_stored(t, _nested(container), item)
-    layout = layout_in(t, container)
+    item = as_stored(t, container, item)
     fields = fields_of(layout, _mixed_as(t, container, layout, stored(item)))
-    if _loses_key(t, _nested(container), item):
+    if loses_key(t, container, item):
         t.origins.note_key(container.site)
-    t.origins.note_stored(
-        container.site, fields, _has_origins(t, _value_of(_nested(container), item))
-    )
+    t.origins.note_stored(container.site, fields, has_origins(t, value_of(container, item)))
     return fields
 
 
 def read_item(t: Tracer, container: NativeNode, name: str, *operands: Value) -> ValueNode:
     """The item that an op on the container gives."""
     layout = layout_in(t, container)
+    note_read(t, container.site)
+    if t.plans.structs and container.site not in t.plans.layouts and t.can_exit:
+        raise WillRaise  # it is always empty, and a guess at its items would lead capture astray
     fields = t.emit(name, container.value, *operands)
     t.origins.note_read(container.site, fields)
     return item_of(layout, iter(fields))

@@ -16,7 +16,7 @@ import numpy as np
 
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.values.facts import NO_INFO, UNKNOWN, ConstantInfo, info_of_scalar, info_of_value
-from pijit.deopt.kinds import DICT, INSTANCE, SLICE, TUPLE, ContainerClass, Kind
+from pijit.deopt.kinds import DICT, INSTANCE, SLICE, TUPLE, ContainerClass, Kind, Same
 from pijit.ir.analysis.control_flow import depth_first
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
@@ -145,6 +145,49 @@ class NativeNode(ValueNode):
     @functools.cached_property
     def info(self) -> ConstantInfo:
         return ConstantInfo(self.cls)
+
+
+@dataclass(frozen=True)
+class StructClass:
+    """A class of instance, the cells of one variable, or the functions of one `def` or `lambda`."""
+
+    real: Same
+    variety: Hashable = None
+
+    @property
+    def cls(self) -> type:
+        cls: type = self.real.target
+        return cls
+
+
+Choice = StructClass | Same
+NO_STRUCT = Same(None)
+
+
+@dataclass(frozen=True, eq=False)
+class StructNode(ValueNode):
+    """A struct of one of some classes, or one of some constants (see `structs.py`). Unlike a
+    union's patterns, the `choices` are certain."""
+
+    value: Value
+    choices: tuple[Choice, ...]
+
+    @property
+    def struct_class(self) -> StructClass | None:
+        first, *others = self.choices
+        return first if isinstance(first, StructClass) and not others else None
+
+    @functools.cached_property
+    def info(self) -> ConstantInfo:
+        return ConstantInfo(self.struct_class.cls) if self.struct_class else NO_INFO
+
+
+class StructEscapes(Exception):  # noqa: N818
+    """Python would need the real object of a struct while native code goes on."""
+
+
+def classes_among(choices: Iterable[Choice] | None) -> list[StructClass]:
+    return [each for each in choices or () if isinstance(each, StructClass)]
 
 
 @dataclass(frozen=True, eq=False)

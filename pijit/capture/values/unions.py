@@ -21,9 +21,13 @@ from types import NoneType
 
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, expect
+from pijit.capture.values.item_plans import admit_struct
 from pijit.capture.values.mixed_numbers import as_integer, flag_of, is_mixed
-from pijit.capture.values.nodes import ObjectNode, ValueNode
+from pijit.capture.values.native_containers import lower
+from pijit.capture.values.nodes import NO_STRUCT, ObjectNode, StructNode, ValueNode
+from pijit.capture.values.structs import narrow_struct
 from pijit.capture.values.type_hints import patterns_for
+from pijit.ir.builder import constant_object
 from pijit.profiling.patterns import Pattern
 
 # One call narrows no more than this, since each may double the paths through it.
@@ -31,12 +35,18 @@ MOST_NARROWED = 4
 
 
 def is_union(node: ValueNode) -> bool:
+    if isinstance(node, StructNode):
+        return node.struct_class is None
     return is_mixed(node) or (isinstance(node, ObjectNode) and node.patterns is not None)
 
 
-def widen(t: Tracer, node: ValueNode) -> ObjectNode:
-    """The value as a union, which has a join with any other."""
-    contents = t.state.view(node)
+def widen(t: Tracer, node: ValueNode) -> ValueNode:
+    """The value as a union, which has a join with any other. That of structs is a link."""
+    contents = lower(t, node) if admit_struct(t, node) else t.state.view(node)
+    if isinstance(contents, StructNode):
+        return contents
+    if contents.info.value is None and t.plans.has_structs and t.plans.makes_instances:
+        return StructNode(constant_object(None), (NO_STRUCT,))
     if isinstance(contents, ObjectNode) and contents.cls is None:
         return ObjectNode(contents.value, patterns=contents.patterns or ())
     patterns = [_shallow(pattern) for pattern in patterns_for(t, node) if pattern.cls]
@@ -53,6 +63,8 @@ def narrow(t: Tracer, node: ValueNode, operand: int = 0, *, may_be_none: bool = 
     """The value with its class known, on a path for each. Any but a union is given as it is."""
     if is_mixed(node):
         return as_integer(t, node) if t.decide(flag_of(node)) else node.parts[0]
+    if isinstance(node, StructNode) and is_union(node):
+        return narrow_struct(t, node, may_be_none)
     if not isinstance(node, ObjectNode) or node.patterns is None or not t.can_exit:
         return node
     likely = [each for each in node.patterns if may_be_none or each.cls is not NoneType]

@@ -13,7 +13,7 @@ from pijit.codegen import words
 from pijit.codegen.function import Function, Int, Llvm, i64
 from pijit.codegen.llvm import I1, I32, I64, PTR, VOID
 from pijit.codegen.math.terms import Term
-from pijit.ir.types import DTYPES, Dict, List, Scalar, Type
+from pijit.ir.types import DTYPES, Dict, List, Scalar, Type, width_of
 
 
 class Layout:
@@ -23,7 +23,7 @@ class Layout:
         assert isinstance(type, List | Dict)
         self.records = (type.item,) if isinstance(type, List) else (type.key, type.value)
         self.fields = tuple(field for record in self.records for field in record.fields)
-        *self.starts, total = itertools.accumulate(map(words.width, self.fields), initial=0)
+        *self.starts, total = itertools.accumulate(map(width_of, self.fields), initial=0)
         self.width = max(total, 1)
         self.key_width = len(type.key.fields) if isinstance(type, Dict) else -1
         self.owners = [

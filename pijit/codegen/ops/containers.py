@@ -49,7 +49,8 @@ def _new(emitter: Emitter, op: Op) -> Llvm:
 
 @rule("list_length", "dict_length")
 def _length(emitter: Emitter, op: Op, container: Llvm) -> Llvm:
-    return _layout(op).header(emitter.function, container, _LENGTH)
+    field = _LENGTH if op.name == "list_length" else abi.CONTAINER_COUNT
+    return _layout(op).header(emitter.function, container, field)
 
 
 @rule("list_get", "dict_entry", gives=Gives.LENT)
@@ -181,3 +182,17 @@ def _dict_put(emitter: Emitter, op: Op, table: Llvm, *fields: Any) -> None:
         added = function.invoke("pijit_dict_add", I64, table, key, region=layout.region)
         position.set(emitter.check_status(added))
     _put(emitter, layout, layout.place(function, table, position.get()), fields, over=True)
+
+
+@rule("dict_remove")
+def _dict_remove(emitter: Emitter, op: Op, table: Llvm, position: Llvm) -> None:
+    function = emitter.function
+    emitter.check_status(function.invoke("pijit_dict_remove", I32, function.call, table, position))
+
+
+@rule("dict_next")
+def _dict_next(emitter: Emitter, op: Op, table: Llvm, position: Llvm) -> Llvm:
+    region, traits = _layout(op).region, ("readonly", "willreturn")
+    return emitter.function.invoke(
+        "pijit_dict_next", I64, table, position, region=region, traits=traits
+    )

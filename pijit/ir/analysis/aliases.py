@@ -7,14 +7,15 @@ It is flow-insensitive, and rests on one graph of the ways in which memory gets 
     list_append %l, %a              %a -> Field(%l, 0)                  `op_flows`
     %b = list_get %l, %i            %b <- Field(%l, 0)                  `op_flows`
     %o = box %a                     %a -> ESCAPED                       `op_flows`
+    struct_set %s, %a               %a -> ESCAPED                       `op_flows`
     %r = call %f, %o else ...       %r may be a view of %a              `arrays_behind`
 
 There is no other way, which is why the analysis is sound. The graph is read in two manners.
 
 `Aliases` follows the arrows, as a points-to analysis by allocation site does. Each value has a set
 of roots: the ops that may have allocated its memory, or `OUTSIDE` for all that the graph did not.
-Whatever is taken from an object or a container has the root `ESCAPED`, which stands for every root
-that was ever put in one.
+Whatever is taken from an object, struct or container has the root `ESCAPED`, which stands for every
+root that was ever put in one.
 
     b0(%a: float64[4], %f: object):         %a        {OUTSIDE}
       %t = full 0.0, 4                      %t        {%t}
@@ -50,6 +51,7 @@ from pijit.ir.traits import (
     is_fresh,
     loads_record,
     slot_stored,
+    stores_member,
     stores_record,
     writes_elements,
 )
@@ -65,7 +67,7 @@ class Foreign(enum.IntEnum):
 
 OUTSIDE, ESCAPED = Foreign
 Root = Value | Foreign
-# Roots, kinds of `Place` in the heap, and the names of attributes.
+# Roots, kinds of `Place` in the heap, the names of attributes, and the members of structs.
 Places = frozenset[Hashable]
 
 _READS, _WRITES = Effect.READS.value, Effect.WRITES.value
@@ -141,6 +143,8 @@ def op_flows(op: Op) -> Iterator[tuple[Value, Field | Foreign]]:
     """Each value that the op puts in a container or an object, or takes from a container."""
     if op.name == "box" and isinstance(op.operands[0].type, Array):
         yield op.operands[0], ESCAPED
+    if stores_member(op) and has_contents(op.operands[1]):
+        yield op.operands[1], ESCAPED
     for position, value in enumerate(item_of(op)):
         if not isinstance(value.type, Scalar):
             yield value, Field(op.operands[0], position)
@@ -148,7 +152,7 @@ def op_flows(op: Op) -> Iterator[tuple[Value, Field | Foreign]]:
 
 def given_away(op: Op) -> list[Value]:
     """The operands to which something other than an IR value may refer after this op."""
-    if op.name != "box" and not stores_record(op):
+    if not (op.name == "box" or stores_record(op) or stores_member(op)):
         return []
     return [value for value, _ in op_flows(op) if has_contents(value)]
 
@@ -271,6 +275,8 @@ def heap_writes(op: Op) -> Places:
 
 def _in_heap(op: Op, kinds: Sequence[Place], slot: Place | None) -> Places:
     """An access to one attribute is told from others by its name, if that is a constant."""
+    if Place.MEMBERS in kinds:
+        return frozenset({op.attrs["member"]})
     if Place.BUFFERS in kinds:
         return frozenset({*kinds, OUTSIDE})
     if slot is not Place.ATTRIBUTES:

@@ -17,6 +17,7 @@ from pijit.ir.ops import (
     linalg,
     objects,
     strides,
+    structs,
     subroutines,
     views,
 )

@@ -41,16 +41,16 @@ class ListValue:
 
 @dataclass(eq=False)
 class DictValue:
-    """The evaluator's native dict."""
+    """The evaluator's native dict. An entry is a key and a value, or None once it is removed."""
 
     type: Dict
-    entries: list[tuple[Item, Item]] = field(default_factory=list)
+    entries: list[Any] = field(default_factory=list)
     positions: dict[Item, int] = field(default_factory=dict)
     boxed: Any = None
 
 
 def read_record(record: Record, item: Item, inner: Callable[[Any], Any] = lambda v: v) -> Any:
-    """The Python value that a record's fields stand for. `inner` boxes a container among them."""
+    """The Python value that a record's fields stand for. `inner` boxes what is native."""
     fields, open_tuples = iter(item), list[list[Any]]([[]])
     for letter in record.form:
         if letter == "(":
@@ -66,8 +66,7 @@ def read_record(record: Record, item: Item, inner: Callable[[Any], Any] = lambda
                 open_tuples[-1][-1] = int(real) if type(real) is float else np.int64(real)
             continue
         value = tuple(open_tuples.pop()) if letter == ")" else next(fields)
-        if isinstance(value, ListValue | DictValue):
-            value = inner(value)
+        value = inner(value) if letter == "o" else value
         is_python = letter == "p" or (letter == "e" and not next(fields))
         open_tuples[-1].append(np.asarray(value).item() if is_python else value)
     return open_tuples[0][0]
@@ -131,6 +130,15 @@ def _put(table: DictValue, *fields: Any) -> None:
     table.entries[position : position + 1] = [(key, value)]
 
 
+def _remove(table: DictValue, at: Any) -> None:
+    del table.positions[table.entries[at][0]]
+    table.entries[at] = None
+
+
+def _next_entry(table: DictValue, at: Any) -> int:
+    return next(n for n in range(at, len(table.entries)) if table.entries[n])
+
+
 def _changing(name: str, evaluate: Callable[..., Any], *writes: Place, **properties: Any) -> Row:
     """A row for an op that changes a container. One that removes a record gives its fields."""
     effect = Effect.READS | Effect.WRITES
@@ -180,9 +188,10 @@ define(
         attrs=("dtype",),
         needs_exit=True,
     ),
-    # Entries are never removed, so they are numbered from zero in the order of insertion.
+    # Entries are numbered from zero in the order of insertion. A removal leaves a gap, which a
+    # later insertion may close.
     _new("dict_new", lambda *, type: DictValue(type)),
-    _query("dict_length", lambda table: len(table.entries)),
+    _query("dict_length", lambda table: len(table.positions)),
     # dict_find(dict, *key) is the entry's number or -1; dict_entry(dict, number) is its key and
     # value.
     _query("dict_find", lambda table, *key: table.positions.get(key, -1)),
@@ -194,6 +203,9 @@ define(
         loads=_RECORDS,
     ),
     _changing("dict_put", _put, _RECORDS),
+    Row("dict_remove", gives(), _remove, _READS | Effect.WRITES, writes=(Place.REMOVAL,)),
+    # dict_next(dict, number) is the first entry's from that number on. There is one.
+    Row("dict_next", gives(INT), lambda table, at: np.int64(_next_entry(table, at)), _READS),
     # Whether two lists, dicts or objects are one.
     Row("same", gives(BOOL), lambda a, b: np.bool_(a is b), needs=Needs.NOTHING),
     derivative=NoRule.FOLLOWED,

@@ -16,6 +16,7 @@ import numpy as np
 
 from pijit import abi
 from pijit.ir.ops.containers import DictValue, ListValue, read_record
+from pijit.ir.ops.structs import StructValue
 from pijit.ir.ops.table import (
     Effect,
     Failed,
@@ -46,19 +47,21 @@ BUFFER_DTYPES = {code: np.dtype(code) for code in "bBhHiIlLqQfd"} | {BYTEARRAY: 
 
 
 def box(value: Any, *, python: bool = False, copy: bool = False) -> Any:
-    if not isinstance(value, ListValue | DictValue):
+    if type(value) is StructValue:
+        return value.box(box)
+    if type(value) is not ListValue and type(value) is not DictValue:
         return value.item() if python else value
     if value.boxed is not None and not copy:
         return value.boxed
-    made: Any
+    made: Any = [] if isinstance(value, ListValue) else {}
+    if not copy:
+        value.boxed = made  # first, since a struct among its items may hold it
     read = functools.partial(read_record, inner=functools.partial(box, copy=copy))
     if isinstance(value, ListValue):
-        made = [read(value.type.item, item) for item in value.items]
+        made += (read(value.type.item, item) for item in value.items)
     else:
         key, item = value.type.key, value.type.value
-        made = {read(key, k): read(item, v) for k, v in value.entries}
-    if not copy:
-        value.boxed = made
+        made |= {read(key, k): read(item, v) for k, v in filter(None, value.entries)}
     return made
 
 
@@ -342,8 +345,8 @@ _ENTRIES = Place.DICTS, Place.ATTRIBUTES
 
 define(
     # A scalar becomes a NumPy scalar, or a `python` number. An array that is not a view made here
-    # always gives the same ndarray, and a list or dict the same object unless `copy` is set; since
-    # that object does not follow later changes, it is asked for only on the way out.
+    # always gives the same ndarray, and a struct, list or dict the same object unless `copy` is
+    # set. Since that object does not follow later changes, it is asked for only on the way out.
     Row(
         "box",
         gives(OBJECT),

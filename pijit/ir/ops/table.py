@@ -65,6 +65,7 @@ class Place(enum.IntEnum):
     ATTRIBUTES = enum.auto()
     CELLS = enum.auto()
     CLASSES = enum.auto()  # classes, and the sizes and flags of ndarrays
+    MEMBERS = enum.auto()  # of structs, which Python cannot reach
     BUFFERS = enum.auto()  # the items of an array.array or bytearray, which an ndarray may view
     COUNTS = enum.auto()  # the hits and misses of a `functools.cache`, and an `itertools.count`
     RANDOM = enum.auto()  # the states of random generators

@@ -35,6 +35,7 @@ from pijit.ir.graph import Block, Const, Edge, Graph, Op, Snapshot, Value
 from pijit.ir.matching import CONJUNCTIONS, is_integer, made_by
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import Place, SizeOf
+from pijit.ir.traits import stores_member
 from pijit.ir.types import BOOL, Array, Scalar, fits
 from pijit.passes.memory_dependence import Memory, is_fresh_array, is_repeatable
 from pijit.passes.range_analysis.size_origins import Sizes
@@ -270,7 +271,8 @@ class _Numbering:
         elif read_back := OPS[op.name].read_back:
             address, stored = list(op.operands), op.operands[read_back.stored]
             del address[read_back.stored]
-            self.known[_key(read_back.load, address, {})] = Known(stored, self.log.now, op)
+            attrs = op.attrs if stores_member(op) else {}
+            self.known[_key(read_back.load, address, attrs)] = Known(stored, self.log.now, op)
 
     def _add_check(self, op: Op) -> None:
         (condition,) = op.operands

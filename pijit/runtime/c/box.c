@@ -16,6 +16,7 @@ typedef struct {
     Form form;
     const Word *words;
     PyObject *outer; /* the outermost tuple, whose earlier items may be referred to */
+    int copies;      /* whether containers are copied, and not given their objects for good */
 } Reader;
 
 static PyObject *read_value(Reader *reader);
@@ -82,14 +83,17 @@ static PyObject *list_of_numbers(Container *list, int is_real) {
     return made;
 }
 
-static PyObject *pijit_box_copy(Call *call, Container *container) {
+static PyObject *read_container(Call *call, Container *container, int copies) {
     Form form = container->form;
     if (!container->slots && form[0] == FORM_PYTHON &&
         (form[1] == NPY_DOUBLE || form[1] == NPY_INT64))
         return list_of_numbers(container, form[1] == NPY_DOUBLE);
     PyObject *made = container->slots ? PyDict_New() : PyList_New(0);
     for (int64_t at = 0; made && at < container->length; at++) {
-        Reader reader = {call, container->form, container->items + at * container->width, NULL};
+        if (is_gap(container, at))
+            continue;
+        Reader reader = {call, container->form, container->items + at * container->width, NULL,
+                         copies};
         PyObject *item = read_value(&reader);
         PyObject *value = item && container->slots ? read_value(&reader) : Py_XNewRef(item);
         if (!value ||
@@ -101,15 +105,22 @@ static PyObject *pijit_box_copy(Call *call, Container *container) {
     return made;
 }
 
+static PyObject *pijit_box_copy(Call *call, Container *container) {
+    return read_container(call, container, 1);
+}
+
+static PyObject *object_of_container(Call *call, PyObject *owner) {
+    return read_container(call, (Container *)owner, 0);
+}
+
 static PyObject *pijit_box_owner(Call *call, PyObject *owner) {
     if (Py_IS_TYPE(owner, &pijit_BufferTag))
         return Py_XNewRef(pijit_buffer_array((Buffer *)owner));
-    if (!Py_IS_TYPE(owner, &pijit_ContainerTag))
-        return Py_NewRef(owner);
-    Container *container = (Container *)owner;
-    if (!container->boxed)
-        container->boxed = pijit_box_copy(call, container);
-    return Py_XNewRef(container->boxed);
+    if (Py_IS_TYPE(owner, &pijit_StructTag))
+        return pijit_box_struct(call, owner);
+    if (Py_IS_TYPE(owner, &pijit_ContainerTag))
+        return pijit_box_once(call, owner, &((Container *)owner)->boxed, object_of_container);
+    return Py_NewRef(owner);
 }
 
 /* Steals the reference to `base`. A view that was made writeable stays so if its base is locked. */
@@ -186,11 +197,17 @@ static PyObject *read_whole(Reader *reader) {
     return value;
 }
 
+static PyObject *read_owner(Reader *reader, PyObject *owner) {
+    if (reader->copies && Py_IS_TYPE(owner, &pijit_ContainerTag))
+        return pijit_box_copy(reader->call, (Container *)owner);
+    return pijit_box_owner(reader->call, owner);
+}
+
 static PyObject *read_value(Reader *reader) {
     int kind = *reader->form++;
     switch (kind) {
     case FORM_OWNER:
-        return pijit_box_owner(reader->call, (reader->words++)->object);
+        return read_owner(reader, (reader->words++)->object);
     case FORM_ARRAY:
     case FORM_VIEW:
         return read_array(reader, kind);

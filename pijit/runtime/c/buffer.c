@@ -134,6 +134,7 @@ static inline Buffer *allocate(Call *call, int64_t nbytes) {
 /* A negative size stands for one that overflowed. */
 Buffer *pijit_allocate(Call *call, int64_t nbytes) {
     Buffer *buffer = allocate(call, nbytes);
+    pijit_allocated_bytes += nbytes;
     if (UNLIKELY(!buffer) && nbytes < 0)
         PyErr_SetString(PyExc_ValueError, "array is too big; `arr.size * arr.dtype.itemsize` is "
                                           "larger than the maximum possible size.");
@@ -146,6 +147,7 @@ Buffer *pijit_allocate(Call *call, int64_t nbytes) {
 static Buffer *pijit_allocate_zeroed(Call *call, int64_t nbytes) {
     /* As in NumPy, a very large array costs only the pages that are touched. */
     int is_lazy = nbytes > MOST_IDLE_BYTES;
+    pijit_allocated_bytes += nbytes >= HUGE_BYTES ? nbytes : 0;
     if (is_lazy)
         pijit_drop_spares(call, MOST_IDLE_BYTES);
     Buffer *buffer = nbytes >= HUGE_BYTES && !is_lazy ? take_spare(call, nbytes) : NULL;
@@ -190,6 +192,8 @@ void pijit_release(Call *call, PyObject *owner) {
         pijit_drop_buffer(call, (Buffer *)owner);
     } else if (Py_IS_TYPE(owner, &pijit_ContainerTag)) {
         pijit_drop_container(call, (Container *)owner);
+    } else if (Py_IS_TYPE(owner, &pijit_StructTag)) {
+        pijit_drop_struct(call, owner);
     } else {
         pijit_drop_object(owner);
     }

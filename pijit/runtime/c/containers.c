@@ -30,13 +30,14 @@ static Container *pijit_container_new(Call *call, Form form) {
     made->capacity = !is_spare      ? 0
                      : form[0] == 1 ? made->capacity
                                     : (int32_t)made->capacity / form[0];
-    made->length = made->slot_bits = 0;
+    made->length = made->count = made->slot_bits = 0;
     made->width = form[0];
     made->key_width = form[1];
     made->owners = form + 2;
     made->form = form + 3 + form[2];
     made->boxed = NULL;
     made->slots = NULL;
+    made->gaps = NULL;
     if (made->key_width >= 0 && index_entries(made, FIRST_SLOT_BITS) < 0) {
         PyMem_Free(made);
         return NULL;
@@ -58,6 +59,7 @@ void pijit_drop_container(Call *call, Container *container) {
     }
     PyMem_Free(container->storage);
     PyMem_Free(container->slots);
+    PyMem_Free(container->gaps);
     PyMem_Free(container);
 }
 
@@ -75,6 +77,7 @@ static int reserve(Container *list, int64_t front) {
         PyErr_NoMemory();
         return -1;
     }
+    pijit_allocated_bytes += more * size;
     list->storage = storage;
     list->items = storage + front * list->width;
     list->capacity = total - front;
@@ -173,9 +176,19 @@ static inline __attribute__((always_inline)) int32_t *probe(const Container *dic
         int64_t at = 0;
         while (at < key_width && found[at].integer == key[at].integer)
             at++;
-        if (at == key_width)
+        if (at == key_width && !is_gap(dict, entry))
             return dict->slots + slot;
     }
+}
+
+static void close_gaps(Container *dict) {
+    int64_t size = dict->width * sizeof(Word), kept = 0;
+    for (int64_t entry = 0; entry < dict->length; entry++)
+        if (!dict->gaps[entry])
+            memmove(dict->items + kept++ * dict->width, dict->items + entry * dict->width, size);
+    dict->length = kept;
+    PyMem_Free(dict->gaps);
+    dict->gaps = NULL;
 }
 
 static int index_entries(Container *dict, int bits) {
@@ -184,6 +197,8 @@ static int index_entries(Container *dict, int bits) {
         PyErr_NoMemory();
         return -1;
     }
+    if (dict->gaps)
+        close_gaps(dict);
     PyMem_Free(dict->slots);
     dict->slots = memset(slots, -1, sizeof *slots << bits);
     dict->slot_bits = bits;
@@ -207,18 +222,44 @@ static int64_t pijit_dict_find_2(Container *dict, int64_t first, int64_t second)
 /* Adds an entry for a key that is absent, with its value zeroed. Gives its number, or -1. */
 static int64_t pijit_dict_add(Container *dict, const Word *key) {
     int more_bits = dict->slot_bits + (dict->slot_bits < FEW_SLOT_BITS ? 2 : 1);
-    if ((dict->length == dict->capacity && reserve(dict, 0) < 0) ||
-        (2 * dict->length >> dict->slot_bits && index_entries(dict, more_bits) < 0))
+    int bits = 2 * dict->count > dict->length ? more_bits : dict->slot_bits;
+    if ((2 * dict->length >> dict->slot_bits && index_entries(dict, bits) < 0) ||
+        (dict->length == dict->capacity && reserve(dict, 0) < 0))
         return -1;
     Word *entry = dict->items + dict->length * dict->width;
     for (int64_t at = 0; at < dict->width; at++)
         entry[at].integer = at < dict->key_width ? key[at].integer : 0;
     *probe(dict, key, dict->key_width) = dict->length;
+    dict->count++;
     return dict->length++;
+}
+
+/* The entry keeps its slot, so that a search goes on past it. */
+static int pijit_dict_remove(Call *call, Container *dict, int64_t entry) {
+    if (!dict->gaps && !(dict->gaps = PyMem_Calloc((size_t)1 << dict->slot_bits, 1))) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    dict->gaps[entry] = 1;
+    dict->count--;
+    for (int field = 1; field <= dict->owners[0]; field++) {
+        PyObject **place = &dict->items[entry * dict->width + dict->owners[field]].object;
+        PyObject *held = *place;
+        *place = NULL;
+        pijit_release(call, held);
+    }
+    return 0;
+}
+
+static int64_t pijit_dict_next(Container *dict, int64_t entry) {
+    if (!is_gap(dict, entry))
+        return entry;
+    return (char *)memchr(dict->gaps + entry, 0, dict->length - entry) - dict->gaps;
 }
 
 const Export pijit_container_exports[] = {
     EXPORT(pijit_container_new), EXPORT(pijit_list_grow),   EXPORT(pijit_list_open),
     EXPORT(pijit_list_close),    EXPORT(pijit_list_sort),   EXPORT(pijit_list_stack),
     EXPORT(pijit_dict_find),     EXPORT(pijit_dict_find_1), EXPORT(pijit_dict_find_2),
-    EXPORT(pijit_dict_add),      {0}};
+    EXPORT(pijit_dict_add),      EXPORT(pijit_dict_remove), EXPORT(pijit_dict_next),
+    {0}};

@@ -71,8 +71,11 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     call->inputs = inputs;
     call->inspection = NULL;
     call->released = NULL;
+    call->structs = NULL;
     PyObject *result = UNLIKELY(pijit_is_sampling) ? pijit_run_sampled(executable->entry, call)
                                                    : executable->entry(call, inputs);
+    if (UNLIKELY(call->structs))
+        pijit_free_structs(call);
     Py_XDECREF(call->inspection);
     if (UNLIKELY(pijit_spare_objects))
         pijit_free_spare_objects();
@@ -275,7 +278,8 @@ int pijit_native_init(PyObject *module) {
     const Export *tables[] = {own, pijit_buffer_exports, pijit_box_exports, pijit_object_exports,
                               pijit_container_exports, pijit_numeric_exports, pijit_draw_exports,
                               pijit_lifetime_exports, pijit_caller_exports, pijit_instance_exports,
-                              pijit_recycling_exports, pijit_sequence_exports, NULL};
+                              pijit_recycling_exports, pijit_sequence_exports, pijit_struct_exports,
+                              NULL};
     for (const Export **table = tables; *table; table++)
         for (const Export *entry = *table; entry->name; entry++)
             if (pijit_export(entry->name, entry->address) < 0)

@@ -146,7 +146,7 @@ int pijit_is_watched(PyObject *object) {
 }
 
 static PyObject *object_of(PyObject *owner) {
-    if (!owner || Py_IS_TYPE(owner, &pijit_ContainerTag))
+    if (!owner || Py_IS_TYPE(owner, &pijit_ContainerTag) || Py_IS_TYPE(owner, &pijit_StructTag))
         return NULL;
     return Py_IS_TYPE(owner, &pijit_BufferTag) ? ((Buffer *)owner)->array : owner;
 }

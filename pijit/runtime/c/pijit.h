@@ -63,6 +63,7 @@ typedef struct Call {
     PyObject *inspection;                 /* the frames, if a callee has had them rebuilt */
     PyThreadState *released;              /* set while a loop runs without the GIL */
     void *waiting;                        /* its caller, if that is a unit that made no frames */
+    struct StructHeap *structs;           /* NULL until the first struct is made */
 } Call;
 
 /* What an executable gives when it hands over to CPython. */

@@ -10,8 +10,8 @@
 /* The most that spare buffers may add to the peak when other memory is needed. */
 #define MOST_IDLE_BYTES (32 << 20)
 
-/* Memory for one array, which follows this header. Buffers, lists and dicts are counted like
-   Python objects, so that one release serves every owner, but Python never sees them. */
+/* Memory for one array, which follows this header. Buffers, lists, dicts and structs are counted
+   like Python objects, so that one release serves every owner, but Python never sees them. */
 typedef struct Buffer {
     PyObject_HEAD
     struct Buffer *next; /* on a free list */
@@ -34,7 +34,7 @@ enum {
     FORM_PYTHON = 'p',   /* type number; a scalar */
     FORM_NUMPY = 'n',    /* type number; a scalar */
     FORM_EITHER = 'e',   /* type number; a scalar, and whether it is NumPy's */
-    FORM_OWNER = 'o',    /* an object, or a whole buffer, list or dict */
+    FORM_OWNER = 'o',    /* an object, or a whole buffer, list, dict or struct */
     FORM_ARRAY = 'a',    /* type number, rank, writeable; a Span, copied if it has no owner */
     FORM_VIEW = 'v',     /* as an array, then an item; a Span whose data is an offset into it */
     FORM_REPEAT = '=',   /* item; no words */
@@ -61,6 +61,7 @@ typedef struct {
     Word *items;
     int64_t length;
     int64_t capacity; /* counted from `items`, which moves up as the front is removed */
+    int64_t count;    /* of a dict's entries, without those that have been removed */
     Word *storage;
     int64_t width;
     int64_t key_width;
@@ -69,9 +70,16 @@ typedef struct {
     PyObject *boxed;
     int32_t *slots;
     int64_t slot_bits;
+    char *gaps; /* NULL, or for each entry that the slots have room for, whether it is removed */
 } Container;
 
-extern PyTypeObject pijit_BufferTag, pijit_ContainerTag;
+static inline int is_gap(const Container *dict, int64_t entry) {
+    return dict->gaps && dict->gaps[entry];
+}
+
+extern PyTypeObject pijit_BufferTag, pijit_ContainerTag, pijit_StructTag;
+/* Counts what has been allocated for arrays, containers and structs. */
+extern uint64_t pijit_allocated_bytes;
 
 static inline char *buffer_data(Buffer *buffer) { return (char *)(buffer + 1); }
 
@@ -79,6 +87,8 @@ Buffer *pijit_allocate(Call *call, int64_t nbytes);
 void pijit_release(Call *call, PyObject *owner);
 void pijit_drop_buffer(Call *call, Buffer *buffer);
 void pijit_drop_container(Call *call, Container *container);
+void pijit_drop_struct(Call *call, PyObject *owner);
+void pijit_free_structs(Call *call);
 void pijit_drop_spares(Call *call, int64_t allowed);
 void pijit_drop_streams(Call *call);
 void pijit_copy_strided(char *target, const char *source, int ndim, const npy_intp *sizes,
@@ -93,6 +103,11 @@ int pijit_storage_init(PyObject *module);
    words. */
 Form pijit_gather_words(Form table, va_list arguments, Word *words);
 PyObject *pijit_box_words(Call *call, Form form, const Word *words);
+PyObject *pijit_box_struct(Call *call, PyObject *owner);
+/* The object that `*boxed` has, which `make` gives it if it has none. The objects of the structs
+   that are met on the way are filled once the outermost has been made. */
+PyObject *pijit_box_once(Call *call, PyObject *owner, PyObject **boxed,
+                         PyObject *(*make)(Call *, PyObject *));
 PyObject *pijit_make_exit(Call *call, int64_t number, Form form, const Word *words);
 /* Settles what native code has put off, before Python runs. Gives -1 with an error set, or 0. */
 int pijit_prepare_to_yield(Call *call);
@@ -150,7 +165,7 @@ typedef struct {
 extern const Export pijit_buffer_exports[], pijit_box_exports[], pijit_object_exports[],
     pijit_container_exports[], pijit_numeric_exports[], pijit_draw_exports[],
     pijit_lifetime_exports[], pijit_caller_exports[], pijit_instance_exports[],
-    pijit_recycling_exports[], pijit_sequence_exports[];
+    pijit_recycling_exports[], pijit_sequence_exports[], pijit_struct_exports[];
 
 int pijit_buffer_init(void);
 int pijit_recycling_init(void);

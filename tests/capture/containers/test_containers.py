@@ -9,6 +9,8 @@ from collections import Counter, defaultdict, deque
 import numpy as np
 import pytest
 
+import pijit
+
 X = np.random.default_rng(0).normal(size=40)
 K = np.random.default_rng(1).integers(0, 9, 60)
 TEXT = "the quick brown fox jumps over the lazy dog \N{EM DASH} twice"
@@ -317,3 +319,42 @@ def test_integers_outgrow_64_bits_and_stay_compiled(agrees):
         return product, product % 1_000_003
 
     assert agrees(program, (10,), (40,), (60,), rounds=8).side_exits < 12
+
+
+def test_a_native_dict_loses_entries_and_keeps_its_order(agrees):
+    def f(count, factor):
+        table, seen = {n: n for n in range(count)}, []
+        for n in range(8 * count):
+            table[n * 7 % 23] = table.pop(n * 5 % 23, n)
+            if n % 9 == 0 and n % 23 in table:
+                del table[n % 23]
+        for key, value in table.items():
+            seen.append(key + value * factor)
+        return table, seen, len(table)
+
+    assert "dict_remove" in pijit.explain(f, 30, 1).ir
+    assert agrees(f, (30, 1), (0, 1), (30, 2**56), whole=False).side_exits == 1
+
+
+def test_a_dict_that_loses_an_entry_while_it_is_iterated_is_real(agrees):
+    def f(count):
+        table, seen = {n: n for n in range(count)}, []
+        for key in table:
+            seen.append(key)
+            if key == 2:
+                del table[0]
+                table[count] = 1
+        return seen, table
+
+    agrees(f, (2,), (5,), (9,), whole=False, rounds=2)
+
+
+def test_a_copy_of_nested_lists_for_numpy_is_made_afresh_each_time(agrees):
+    def f(count):
+        rows, sums = [[0.5] * count for _ in range(count)], []
+        for n in range(count):
+            rows[n][0] += 1
+            sums.append(np.array(rows, ndmin=3).sum())
+        return sums, rows
+
+    agrees(f, (9,), whole=False, rounds=3)

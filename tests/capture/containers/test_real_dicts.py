@@ -6,6 +6,8 @@ import pytest
 
 import pijit
 
+pytestmark = pytest.mark.usefixtures("real_instances")
+
 
 class Disc:
     def __init__(self, x):

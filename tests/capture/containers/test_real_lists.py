@@ -3,8 +3,11 @@
 import itertools
 
 import numpy as np
+import pytest
 
 import pijit
+
+pytestmark = pytest.mark.usefixtures("real_instances")
 
 
 def test_items_are_removed_from_a_real_list(agrees):

@@ -9,6 +9,8 @@ import pytest
 
 import pijit
 
+pytestmark = pytest.mark.usefixtures("real_instances")
+
 EVENTS = []
 
 

@@ -6,6 +6,8 @@ import pytest
 
 import pijit
 
+pytestmark = pytest.mark.usefixtures("real_instances")
+
 GAIN = 2.0
 
 

@@ -2,9 +2,13 @@
 
 import dataclasses
 
+import pytest
+
 import pijit
 from pijit.bytecode.decode import decode
 from pijit.capture import entry
+
+pytestmark = pytest.mark.usefixtures("real_instances")
 
 
 @dataclasses.dataclass

@@ -11,6 +11,8 @@ import pytest
 import pijit
 from pijit.ir.evaluator import Exited
 
+pytestmark = pytest.mark.usefixtures("real_instances")
+
 # Each runs its op twice in a loop: once to fill the site, and once inline.
 TWICE = """
     b0(%o: object, %x: {type}):
