@@ -1,6 +1,9 @@
-"""Finds, from the bytecode alone, the function whose result a `for` loop walks."""
+"""Finds, from the bytecode alone, which functions some calls are likely to be of."""
 
 from __future__ import annotations
+
+import functools
+from types import CodeType
 
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
@@ -10,6 +13,7 @@ from pijit.bytecode.versions import stack_effect
 _CALLEE_SLOTS = 2
 _PADDING = (Opcode.NOP, Opcode.PUSH_NULL)
 _SHUFFLES = (*_PADDING, Opcode.SWAP)
+_NAMED_LOADS = (Opcode.LOAD_GLOBAL, Opcode.LOAD_ATTRIBUTE, Opcode.LOAD_CELL, Opcode.LOAD_LOCAL)
 
 
 def iterated_callee(decoded: Decoded, header: int) -> list[str]:
@@ -35,3 +39,20 @@ def iterated_callee(decoded: Decoded, header: int) -> list[str]:
     wanted = [Opcode.LOAD_GLOBAL, *[Opcode.LOAD_ATTRIBUTE] * (len(loads) - 1)]
     is_named = depth == 0 and [each.opcode for each in loads] == wanted
     return [each.arg for each in loads] if is_named else []
+
+
+@functools.lru_cache(maxsize=256)
+def calls_by_name(decoded: Decoded, names: tuple[str, ...]) -> frozenset[int]:
+    """The calls that come on the way from the load of such a name to the call of what it gave."""
+    instructions, reached, found = decoded.instructions, flow(decoded).block_of, set()
+    for start, load in enumerate(instructions):
+        is_nested = load.opcode is Opcode.LOAD_CONST and isinstance(load.arg, CodeType)
+        name = load.arg.co_name if is_nested else load.opcode in _NAMED_LOADS and load.arg
+        depth = 0
+        for index in range(start + 1, len(instructions)) if name in names else ():
+            depth += stack_effect(decoded.steps[index].real, jump=False)
+            is_call = instructions[index].opcode in (Opcode.CALL, Opcode.CALL_STAR)
+            found |= {index} if is_call and index in reached else set()
+            if depth < 0 or (is_call and depth == 0):
+                break
+    return frozenset(found)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+import functools
 import inspect
 from types import CodeType, FunctionType
 from typing import Any
@@ -47,6 +49,18 @@ class Start:
 def label_of(code: CodeType) -> str:
     """A name for a function that is the same in every process, and seldom another's."""
     return f"{code.co_qualname}:{code.co_firstlineno}"
+
+
+@functools.lru_cache(maxsize=256)
+def assigned_by(code: CodeType) -> set[str]:
+    """The attributes, globals and outer variables that it assigns, unless it is a constructor."""
+    steps = dis.get_instructions(code) if code.co_name != "__init__" else ()
+    return {
+        step.argval
+        for step in steps
+        if step.opname in ("STORE_ATTR", "STORE_GLOBAL")
+        or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
+    }
 
 
 def is_comprehension(code: CodeType) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.tracer import Fact, Tracer
@@ -57,7 +58,7 @@ def _native_time(op: Op) -> float:
 
 
 def _saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) -> float:
-    cost = sum(map(_native_time, ops))
+    cost = sum(map(_native_time, ops)) if ops else 0
     if opcode in (Opcode.LOAD_ATTRIBUTE, Opcode.STORE_ATTRIBUTE):
         return _ATTRIBUTE - cost
     if opcode not in _OPERATIONS or any(op.name in ("call", "call_pure") for op in ops):
@@ -83,38 +84,40 @@ def iterations(t: Tracer) -> int:
     return _ITERATIONS if counted is None else counted
 
 
-def saving(facts: Sequence[Fact], graph: Graph) -> float:
-    """The nanoseconds that native code gains in one call."""
+class Costs(NamedTuple):
+    """The nanoseconds of one call: in CPython, and saved by native code. `outside_loops` has the
+    same two for the part that runs seldom."""
+
+    plain: float
+    saving: float
+    outside_loops: tuple[float, float]
+
+
+def costs(facts: Sequence[Fact], graph: Graph, guard_steps: int) -> Costs:
+    """The guards run on entry, and most of them again after each opaque call."""
+    plain, saved, checks = [0.0, 0.0], [0.0, 0.0], 1.0
+    for fact in facts:
+        saving, is_seldom = _saving(fact), fact.weight <= _SELDOM
+        native = sum([_native_time(op) + _kept_by(op) for op in fact.ops]) if fact.ops else 0
+        saved[is_seldom] += fact.weight * saving
+        plain[is_seldom] += fact.weight * (saving + native)
+        if is_seldom and fact.ops and any("site" in op.attrs for op in fact.ops):
+            checks += fact.weight
+    outside = plain[True], saved[True] - _GUARD_STEP * guard_steps * checks
+    return Costs(sum(plain), sum(saved) - _lost_beside_calls(graph), outside)
+
+
+def _lost_beside_calls(graph: Graph) -> float:
     ops = list(graph.ops())
-    saved = sum(fact.weight * _saving(fact) for fact in facts)
     if any(op.name == "poll" for op in ops):
-        return saved
+        return 0
     calls = (op.exit for op in ops if op.name == "call" and op.exit and not _calls_unit(op))
-    return saved - _LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
-
-
-def outside_loops(facts: Sequence[Fact], guard_steps: int) -> tuple[float, float]:
-    """What CPython takes, and what is saved, in the part of a call that runs seldom. The
-    guards run on entry, and most of them again after each opaque call."""
-    seldom = [fact for fact in facts if fact.weight <= _SELDOM]
-    checks = 1 + sum(fact.weight for fact in seldom if any("site" in op.attrs for op in fact.ops))
-    saved = sum(fact.weight * _saving(fact) for fact in seldom)
-    return plain_time(seldom), saved - _GUARD_STEP * guard_steps * checks
+    return _LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
 
 
 def promise(facts: Sequence[Fact]) -> float:
     """What more may be saved once the types of the observed objects are known."""
     return sum(fact.weight * _promise_of(fact.opcode, fact.inputs) for fact in facts)
-
-
-def plain_time(facts: Sequence[Fact]) -> float:
-    """The nanoseconds that CPython takes over one call."""
-    return sum(fact.weight * _plain_time_of(fact) for fact in facts)
-
-
-def _plain_time_of(fact: Fact) -> float:
-    native = sum(map(_native_time, fact.ops))
-    return _saving(fact) + native + sum(map(_kept_by, fact.ops))
 
 
 def _kept_by(op: Op) -> float:

@@ -161,6 +161,7 @@ def capture(
         may_predicate = profile.holds(predication)
         graph = Graph(start.code.co_name, speculative=may_predicate, has_handlers=False)
         configure(inputs := Inputs(graph, profile))
+        inputs.expects_variety = fuel.is_partial
         first = _first_state(start, arguments, inputs)
         t = Tracer(inputs, plans, fuel, first, fullgraph, unknown_results)
         try:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Hashable
+from collections.abc import Collection, Container, Hashable
 from types import FunctionType
 
+from pijit.bytecode.callees import calls_by_name
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
 from pijit.bytecode.start import is_comprehension, label_of
+from pijit.profiling.profile import Part
 
 # The most instructions in a function with all that it inlines. Later calls are not inlined.
 MOST_INSTRUCTIONS = 30_000
@@ -27,6 +29,7 @@ _OF_FIRST_VISITS = 0.6
 _OF_LAST_PASS = 0.6
 # A callee with no loop and so few instructions costs less to inline than to call.
 _SMALL_CALLEE = 60
+_SMALL_GRAPH = 2800
 
 TOO_LARGE = "with all that it calls, it would take too long to compile in one piece"
 
@@ -44,48 +47,60 @@ class Fuel:
     """Counts are of steps and not of time, so that a program always gives the same graph.
 
     A unit that is too large for `most_steps` can be made smaller: it then inlines only small
-    callees and those whose labels are `inlined`, and covers only the given `blocks` of its
-    function. It never inlines those that are to be `called`.
+    callees and those of its `part`, and covers only the given `blocks` of its function. The labels
+    that are `recursive` are those of the functions that CPython has seen call themselves.
     """
 
     def __init__(
         self,
         most_steps: float = math.inf,
-        inlined: Container[str] | None = None,
+        part: Part | None = None,
         blocks: Container[int] | None = None,
-        called: Container[str] = (),
+        recursive: Container[str] = (),
     ) -> None:
-        self.most_steps, self._inlined, self._blocks = most_steps, inlined, blocks
+        self.most_steps, self._part, self._blocks = most_steps, part, blocks
+        self.recursive, self.stored = recursive, frozenset(part.stored if part else ())
         self.steps, self._interpreted, self._restarted_at = 0.0, 0, 0.0
-        self._called, self.is_low = called, False
-        self.has_lost_structs = False
-        self._reached: set[Hashable] = set()
+        self.is_low = self.has_lost_structs = False
+        self._reached: dict[Hashable, set[int]] = {}
+        self._first_visits = 0
+        # These are allowed too, for as long as the graph is small, and so quick to build.
+        self.extra_steps = 0.0
 
-    def _exceeds(self, each: int, besides: int) -> bool:
-        return self._interpreted > each * len(self._reached) + besides
+    def reached_in(self, call: Hashable) -> set[int]:
+        """The instructions of an inlined call that have been interpreted."""
+        return self._reached.setdefault(call, set())
 
-    def spend(self, context: Hashable) -> str | None:
-        """Count one instruction. Gives the limit that has been passed, if any."""
+    def spend(self, reached: set[int], index: int, size: int) -> str | None:
+        """Count one instruction, in a graph of this size. Gives any limit that has been passed."""
         self.steps += 1
         self._interpreted += 1
-        self._reached.add(context)
-        self.is_low |= self._exceeds(*_BEFORE_LOW_FUEL)
-        if self._exceeds(*_BEFORE_GIVING_UP):
-            return "too many combinations of types, or of unrolled iterations"
-        if self.steps - _OF_FIRST_VISITS * len(self._reached) > self.most_steps:
-            return TOO_LARGE
-        return None
+        if index not in reached:
+            reached.add(index)
+            self._first_visits += 1
+        elif self._exceeds(*_BEFORE_LOW_FUEL):
+            self.is_low = True
+            if self._exceeds(*_BEFORE_GIVING_UP):
+                return "too many combinations of types, or of unrolled iterations"
+        if size > _SMALL_GRAPH:
+            self.extra_steps = 0
+        return self._limit_after(-_OF_FIRST_VISITS * self._first_visits)
+
+    def _limit_after(self, more: float) -> str | None:
+        return TOO_LARGE if self.steps + more > self.most_steps + self.extra_steps else None
+
+    def _exceeds(self, each: int, besides: int) -> bool:
+        return self._interpreted > each * self._first_visits + besides
 
     def restart(self) -> str | None:
         """A whole pass has been thrown away. Gives the limit that another like it would pass."""
         last, self._restarted_at = self.steps - self._restarted_at, self.steps
-        ahead = _OF_LAST_PASS * last - _OF_FIRST_VISITS * len(self._reached)
-        return TOO_LARGE if self.steps + ahead > self.most_steps else None
+        return self._limit_after(_OF_LAST_PASS * last - _OF_FIRST_VISITS * self._first_visits)
 
     def lose_structs(self) -> None:
-        """Capture starts again with none, and the work that they wasted is not held against it."""
+        """Capture starts again with none, and some of the work that they wasted is forgiven."""
         self.has_lost_structs = True
-        self.most_steps += self.steps
+        self.most_steps += min(self.steps, self.most_steps / 4)
         self._interpreted, self._restarted_at, self.is_low = 0, self.steps, False
 
     def charge(self, each: float, count: int = 1) -> None:
@@ -95,22 +110,31 @@ class Fuel:
     def may_inline(self, callee: Decoded) -> bool:
         size = len(callee.instructions)
         label = label_of(callee.code)
-        if self._inlined is not None and label not in self._inlined:
+        if self._part and label not in self._part.inlined:
             is_large = size > _SMALL_CALLEE or any(flow(callee).body.loops())
-            if label in self._called or (is_large and not is_comprehension(callee.code)):
+            if label in self._part.called or (is_large and not is_comprehension(callee.code)):
                 return False
-        return size <= MOST_INSTRUCTIONS and len(self._reached) < MOST_INSTRUCTIONS
+        return size <= MOST_INSTRUCTIONS and self._first_visits < MOST_INSTRUCTIONS
 
     def is_other_part(self, callee: object) -> bool:
-        return type(callee) is FunctionType and label_of(callee.__code__) in self._called
+        called = self._part.called if self._part else ()
+        return type(callee) is FunctionType and label_of(callee.__code__) in called
+
+    def outward_calls(self, decoded: Decoded) -> Collection[int]:
+        """The calls in this code that are likely to lead to another part of the program."""
+        return (
+            calls_by_name(decoded, self._part.outward)
+            if self.has_other_parts and self._part
+            else ()
+        )
 
     @property
     def has_other_parts(self) -> bool:
-        return bool(self._called) or self._blocks is not None
+        return bool(self._part and self._part.called) or self._blocks is not None
 
     @property
     def is_partial(self) -> bool:
-        return self._inlined is not None
+        return self._part is not None
 
     def excludes(self, block: int) -> bool:
         return self._blocks is not None and block not in self._blocks

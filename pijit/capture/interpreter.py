@@ -27,6 +27,7 @@ from dataclasses import replace
 from pijit.bytecode.cfg import Region, flow
 from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.bytecode.phrases import construct_phrase
+from pijit.bytecode.start import label_of
 from pijit.capture import intrinsics, opcodes  # noqa: F401
 from pijit.capture.calls.inlining import Invoke, call_context
 from pijit.capture.calls.python_calls import recheck
@@ -48,16 +49,18 @@ from pijit.capture.observable.identity import with_origin
 from pijit.capture.observable.lifetimes import Held, release_late
 from pijit.capture.observable.view_identity import keep_identities
 from pijit.capture.opcodes.table import HANDLERS, Finish, Jump, Outcome
-from pijit.capture.restart_plans import LoopPlan, RestartCapture
+from pijit.capture.restart_plans import LoopPlan, RecursionPlan, RestartCapture
 from pijit.capture.state import CLOSING, OWNERS, State, nodes_in
 from pijit.capture.tracer import Declined, Deoptimise, Fact, Tracer
 from pijit.capture.values.escape import Pending, expect
-from pijit.capture.values.nodes import ObjectNode, ValueNode, reachable
+from pijit.capture.values.nodes import ObjectNode, Ref, ValueNode, reachable
 from pijit.errors import Reason
 
 _MOVES = (Opcode.LOAD_LOCAL, Opcode.TAKE_LOCAL)
 _FEWEST_ROLLED, _MOST_UNROLLED_STEPS = 4, 400
 _DROPS_NOTHING = (Opcode.LOAD_LOCAL, Opcode.LOAD_CONST, Opcode.PUSH_NULL, Opcode.NOP, Opcode.JUMP)
+_SHUFFLES = (*_DROPS_NOTHING[:-1], Opcode.STORE_LOCAL)
+_WATCHED = OWNERS, CLOSING
 
 
 def run_frame(t: Tracer, state: State) -> list[Finished]:
@@ -70,9 +73,13 @@ def run_frame(t: Tracer, state: State) -> list[Finished]:
         return walk.finished
 
     expect_readers_in_handlers(t, state)
+    if outward := t.fuel.outward_calls(state.frame.decoded):
+        t.retention.inspect_at(state.frame.decoded, outward)
     if state.frame.index or (state.frame.in_prelude and not stacking.is_advancing(state.frame)):
         return walk_from(state)
     context, undo = call_context(state.frames), t.savepoint([state])
+    if context not in t.plans.flat_calls and _is_likely_to_recur(t, state):
+        t.plans.recursions.setdefault(context, RecursionPlan(is_a_guess=True))
     while True:
         try:
             if (plan := t.plans.recursions.get(context)) and plan.is_uniform:
@@ -84,12 +91,23 @@ def run_frame(t: Tracer, state: State) -> list[Finished]:
             undo()
 
 
+def _is_likely_to_recur(t: Tracer, state: State) -> bool:
+    """A good guess spares a try that would only have got as far as the recursive call."""
+    frame = state.frame
+    if frame.in_prelude or frame.decoded.suspends or t.is_differentiating:
+        return False
+    is_outermost = not any(f.code is frame.code or f.calls for f in state.frames[:-1])
+    return is_outermost and label_of(frame.code) in t.fuel.recursive
+
+
 class _Walk:
     def __init__(self, t: Tracer, state: State) -> None:
         self.t, self.flow = t, flow(state.frame.decoded)
         self.instructions = state.frame.decoded.instructions
         self.pending: dict[int, list[State]] = collections.defaultdict(list)
         self.finished: list[Finished] = []
+        self.reached = t.fuel.reached_in(call_context(state.frames))
+        self.interpreted = t.interpreted[state.frame.decoded]
 
     def run_parts(self, region: Region) -> None:
         for part in region.parts:
@@ -262,9 +280,11 @@ class _Walk:
     def _step(self, state: State) -> list[State]:
         t, frame = self.t, state.frames[-1]
         step = self.instructions[frame.index]
-        if limit := t.fuel.spend(state.context):
+        if limit := t.fuel.spend(self.reached, frame.index, len(t.facts)):
             raise Declined(Reason.LIMIT, limit)
-        t.interpreted[frame.decoded].add(frame.index)
+        self.interpreted.add(frame.index)
+        if step.opcode in _SHUFFLES and self._only_shuffles(state, step):
+            return [state]
         following = []
         for after, outcome in t.explore(state, self._interpret):
             if outcome is None or isinstance(outcome, Jump):
@@ -289,6 +309,25 @@ class _Walk:
             else:
                 following += self._inline(after, outcome)
         return following
+
+    def _only_shuffles(self, state: State, step: Instruction) -> bool:
+        """Take a shortcut for the commonest instructions, if nothing can come of this one."""
+        t, frame, plans = self.t, state.frames[-1], self.t.plans
+        if step.opcode is Opcode.LOAD_LOCAL:
+            node = frame.locals.get(step.arg)
+            if node is None or type(node) is Ref or type(node) is Pending:
+                return False
+        elif plans.views_are_real or plans.real_values:
+            return False
+        may_drop = step.opcode is Opcode.STORE_LOCAL and not state.written.isdisjoint(_WATCHED)
+        if may_drop or state.needs_recheck or state.shown or state.dropped:
+            return False
+        t.enter(state)
+        before = list(frame.stack)
+        HANDLERS[step.opcode](t, step.arg)
+        self._record(step, before)
+        frame.index += 1
+        return True
 
     def _settle(self, state: State) -> list[State]:
         """After an opaque call, check what it may have changed and learn what it gave."""

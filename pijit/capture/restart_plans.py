@@ -73,6 +73,7 @@ class RecursionPlan(HeaderPlan):
     frames_per_call: int = 1
     is_uniform: bool = True
     is_opaque: bool = False
+    is_a_guess: bool = False  # no recursive call has been met yet
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ class Plans:
     makes_instances: bool = False
     structs: dict[StructClass, tuple[str, ...]] = field(default_factory=dict)
     optional: set[Hashable] = field(default_factory=set)
+    # The fields that an instance may get after it has become a struct.
+    late: set[Hashable] = field(default_factory=set)
     # The sites that are real for holding None, as long as no struct is known that could join it.
     blank: set[Hashable] = field(default_factory=set)
     # The native dicts that lose entries.
@@ -138,6 +141,8 @@ class Plans:
     calls_closures: bool = False
     loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
+    # The calls that were wrongly guessed to start a recursion.
+    flat_calls: set[Hashable] = field(default_factory=set)
     # For the code of each generator that calls itself, the parameters that differ between calls.
     unshared: dict[Hashable, set[str]] = field(default_factory=dict)
     # By the site at which the outermost generator is made, and its code.

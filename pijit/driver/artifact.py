@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 if TYPE_CHECKING:
     from pijit.deopt.descriptors import ExitDescriptor
     from pijit.driver.journal import Event
-    from pijit.profiling.profile import Assumption
+    from pijit.profiling.profile import Assumption, Part
     from pijit.runtime.guards import GuardProgram
 
 Code = TypeVar("Code")
@@ -34,8 +34,8 @@ class Effort(NamedTuple):
     extent: Extent = Extent.WHOLE
     may_profile: bool = False
     has_short_calls: bool | None = None
-    inlined: tuple[str, ...] = ()  # the labels of a region's functions
-    called: tuple[str, ...] = ()  # and of those that it calls
+    part: Part | None = None  # of any extent but the whole
+    recursive: tuple[str, ...] = ()  # the labels of the functions that have called themselves
 
 
 class Estimate(NamedTuple):

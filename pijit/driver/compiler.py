@@ -22,7 +22,7 @@ from pijit.driver.policy import Policy
 from pijit.errors import Reason
 from pijit.ir.graph import Graph, Op
 from pijit.profiling import questions
-from pijit.profiling.profile import Expectation, Profile, Speculation, UnknownResults
+from pijit.profiling.profile import Expectation, Part, Profile, Speculation, UnknownResults
 from pijit.profiling.questions import Question
 from pijit.runtime.guards import Guards
 
@@ -82,8 +82,11 @@ def _loop_at(start: Start) -> Region | None:
 def _fuel(start: Start, effort: Effort) -> Fuel:
     loop = _loop_at(start) if effort.extent is Extent.LOOP else None
     blocks = loop.blocks if loop else None
-    inlined = None if effort.extent is Extent.WHOLE else effort.inlined
-    return Fuel(effort.seconds / SECONDS_PER_STEP, inlined, blocks, effort.called)
+    part = None if effort.extent is Extent.WHOLE else effort.part or Part()
+    fuel = Fuel(effort.seconds / SECONDS_PER_STEP, part, blocks, effort.recursive)
+    # With no profile, capture gets far only if all types are known, and then it gains much.
+    fuel.extra_steps = 2 * fuel.most_steps if effort.may_profile else 0
+    return fuel
 
 
 def _is_opaque(op: Op) -> bool:
@@ -92,21 +95,25 @@ def _is_opaque(op: Op) -> bool:
 
 def _estimate(captured: Capture) -> Estimate:
     graph, facts = captured.graph, captured.facts
-    exits = [op.exit for op in graph.ops() if op.exit]
+    ops, costs = (
+        list(graph.ops()),
+        cost_model.costs(facts, graph, len(captured.inputs.guards.steps())),
+    )
+    exits = [op.exit for op in ops if op.exit]
     return Estimate(
-        plain=cost_model.plain_time(facts),
-        saving=cost_model.saving(facts, graph),
+        plain=costs.plain,
+        saving=costs.saving,
         promise=cost_model.promise(facts) if captured.observes else 0,
-        outside_loops=cost_model.outside_loops(facts, len(captured.inputs.guards.steps())),
+        outside_loops=costs.outside_loops,
         build_seconds=build_seconds(graph),
         returns=captured.returns,
         observes=captured.observes,
-        calls_python=any(map(_is_opaque, graph.ops())),
-        needs_frames=any(_is_opaque(op) and "site" not in op.attrs for op in graph.ops()),
+        calls_python=any(map(_is_opaque, ops)),
+        needs_frames=any(_is_opaque(op) and "site" not in op.attrs for op in ops),
         guesses=any(isinstance(exit.site, Expectation) for exit in exits),
-        calls=sum(op.name in ("call", "call_pure") for op in graph.ops()),
+        calls=sum(op.name in ("call", "call_pure") for op in ops),
         breaks=any(
-            op.name == "leave" and op.exit and op.exit.reason is Reason.OPAQUE for op in graph.ops()
+            op.name == "leave" and op.exit and op.exit.reason is Reason.OPAQUE for op in ops
         ),
     )
 

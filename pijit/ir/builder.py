@@ -11,13 +11,15 @@ import numpy as np
 from pijit.errors import Location
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Value
 from pijit.ir.ops.table import OPS, Failed, Size, SizeOf
-from pijit.ir.types import INT, OBJECT, DType, Scalar, Type
+from pijit.ir.types import FLOAT, INT, OBJECT, DType, Scalar, Type
 
 
 def constant(value: Any, dtype: DType | None = None) -> Const:
     """A scalar constant. A Python number becomes bool, int64, float64 or complex128."""
     if dtype is None and type(value) is int and -(2**63) <= value < 2**63:
         return Const(INT, np.int64(value))
+    if dtype is None and type(value) is float:
+        return Const(FLOAT, np.float64(value))
     scalar = np.asarray(value, dtype)[()]
     return Const(Scalar(scalar.dtype), scalar)
 
@@ -46,7 +48,9 @@ def known_size(array: Value, axis: int) -> Value | SizeOf:
 def fold(name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Const | None:
     """The result of a scalar op on constants, unless it would warn or exit."""
     row = OPS[name]
-    if not (row.elementwise or name in ("libm", "bound")):
+    if (operands and type(operands[0]) is not Const) or not (
+        row.elementwise or name in ("libm", "bound")
+    ):
         return None
     values = [v.value for v in operands if type(v) is Const]
     if len(values) == len(operands):

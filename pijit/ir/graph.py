@@ -178,13 +178,14 @@ class Graph:
         path = [(self.entry, reversed(self.entry.successors))]
         while path:
             block, successors = path[-1]
-            unseen = next((s for s in successors if s not in seen), None)
-            if unseen is None:
+            for successor in successors:
+                if successor not in seen:
+                    seen.add(successor)
+                    path.append((successor, reversed(successor.successors)))
+                    break
+            else:
                 order.append(block)
                 path.pop()
-            else:
-                seen.add(unseen)
-                path.append((unseen, reversed(unseen.successors)))
         return order[::-1]
 
     def ops(self) -> Iterator[Op]:
@@ -203,7 +204,7 @@ class Graph:
             return value
 
         done: set[Snapshot] = set()
-        for block in self.blocks():
+        for block in self.blocks() if mapping else ():
             for op in block.ops:
                 op.operands = tuple(map(final, op.operands))
                 if op.exit and (snapshot := op.exit.snapshot) not in done:

@@ -121,7 +121,7 @@ class List:
 
 @dataclass(frozen=True)
 class Dict:
-    """A reference to an insertion-ordered table. Keys hold only bool and integer fields."""
+    """A reference to an insertion-ordered table. Keys hold bools, integers and structs."""
 
     key: Record
     value: Record

@@ -12,7 +12,7 @@ import collections
 import enum
 from collections.abc import Callable, Hashable
 from dataclasses import field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pijit.errors import Location, OpaqueCall, Reason
 from pijit.profiling.work import SMALL_SIZE, estimated_seconds
@@ -56,6 +56,17 @@ _MOST_FAILURES: dict[Reason | Speculation, int] = {
     Speculation.PREDICATION: 2,
 }
 _MOST_SHORT_SLICES = 3
+
+
+class Part(NamedTuple):
+    """One unit of a program that is split. These are the labels of the functions that go into it,
+    and of those that it calls; the names of the functions by which it gets to those; and the names
+    of the attributes and variables that its code assigns."""
+
+    inlined: tuple[str, ...] = ()
+    called: tuple[str, ...] = ()
+    outward: tuple[str, ...] = ()
+    stored: tuple[str, ...] = ()
 
 
 class UnknownResults(enum.Enum):

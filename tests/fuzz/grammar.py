@@ -416,6 +416,8 @@ LOCALS = {
     "beads": forms("[Bead(n, x) for n in range(len(a) + 1)] ¦ [Bead(i, x)] * (len(a) + 2)"),
     "bead": forms("Bead(1, 0.5) ¦ Knot(2, None)"),
     "twin": forms("Bead(3, x)"),
+    "scores": forms("{} ¦ {each: 1 for each in beads}"),
+    "met": forms("set()"),
     "strung": forms("{} ¦ {n: Bead(n, 1.5) for n in range(len(a))}"),
     "pile": forms("[]"),
     "z": forms("np.int8(100) ¦ np.float32(x) ¦ 1j ¦ np.uint8(3) ¦ True ¦ i"),

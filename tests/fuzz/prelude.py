@@ -63,6 +63,8 @@ class Bead:
         return Bead(self.n % 9 + other.n % 9, self.x, other)
     def __lt__(self, other):
         return self.n % 5 < other.n % 5
+    def __repr__(self):
+        return f"Bead({self.n})"
 
 class Knot(Bead):
     def __init__(self, n, next):

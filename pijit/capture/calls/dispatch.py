@@ -52,9 +52,8 @@ Handler = TypeVar("Handler", bound=Callable[..., Result])
 CACHE_WRAPPER: Any = type(functools.cache(abs))
 _BUILTIN_CALLABLES = CACHE_WRAPPER, types.FunctionType, operator.attrgetter, operator.itemgetter
 
-# By function, the class of the first argument or else None, and whether it is a fallback.
-_INTRINSICS: dict[tuple[Same, type | None, bool], Callable[..., Result]] = {}
-_HANDLED: set[Same] = set()
+# By function; then by the first argument's class or else None, and whether it is a fallback.
+_INTRINSICS: dict[Same, dict[tuple[type | None, bool], Callable[..., Result]]] = {}
 # The argument that each of these only stores, and those whose first argument is seldom None.
 _STORED = {Same(setattr): 2, Same(operator.setitem): 2, Same(list.append): 1}
 _ORDERINGS = {*map(Same, (operator.lt, operator.le, operator.gt, operator.ge))}
@@ -73,10 +72,10 @@ def intrinsic(
 
     def register(handler: Handler) -> Handler:
         for function, cls in itertools.product(functions, on):
-            _HANDLED.add(Same(function))
+            handlers = _INTRINSICS.setdefault(Same(function), {})
             if cls is None and type(function) is types.MethodDescriptorType:
                 cls = function.__objclass__
-            if _INTRINSICS.setdefault((Same(function), cls, is_fallback), handler) is not handler:
+            if handlers.setdefault((cls, is_fallback), handler) is not handler:
                 raise CompilerError(f"{function} has two intrinsics for {cls}")
         return handler
 
@@ -84,9 +83,10 @@ def intrinsic(
 
 
 def _handlers(function: Any, cls: type | None) -> list[Callable[..., Result]]:
-    classes = (cls, None) if cls else (None,)
-    keys = ((Same(function), on, is_fallback) for is_fallback in (False, True) for on in classes)
-    return [_INTRINSICS[key] for key in keys if key in _INTRINSICS]
+    if not (handlers := _INTRINSICS.get(Same(function))):
+        return []
+    keys = ((cls, False), (None, False), (cls, True), (None, True))[:: 1 if cls else 2]
+    return [handlers[key] for key in keys if key in handlers]
 
 
 def split_keywords(values: Arguments, names: Sequence[str]) -> tuple[Arguments, Keywords]:
@@ -144,7 +144,7 @@ def _narrowed(
     is_test = function is operator.is_ or function is operator.is_not
     if is_test and any(node.info.value is None or isinstance(node, StructNode) for node in args):
         return args, kwargs
-    if not (entry.rule or entry.purity or entry.builtin or key in _HANDLED or key in BY_BUILTIN):
+    if not (entry.rule or entry.purity or entry.builtin or key in _INTRINSICS or key in BY_BUILTIN):
         return args, kwargs
     found = list(args)
     for n, node in enumerate(args):

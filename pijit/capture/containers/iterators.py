@@ -55,6 +55,7 @@ from pijit.deopt.kinds import (
     GAPPED_ITERATOR,
     GENERATOR,
     INDICES,
+    INSTANCE,
     ITERATORS,
     LIST,
     RANGE,
@@ -89,6 +90,7 @@ _LONGEST_UNROLLED_NUMBERS = 8
 # The data of a range, and of its iterator, that `prange` has made.
 INDEPENDENT = "independent"
 _LONGEST_UNROLLED_RANGE = 4
+_DEEPEST_ITEM = 3
 
 
 def is_generator(t: Tracer, node: ValueNode) -> bool:
@@ -334,16 +336,22 @@ def advance_real(t: Tracer, iterator: ValueNode) -> Pending | None:
     return None if t.decide(is_object(t, box(t, item), End)) else item
 
 
-def _skeleton(node: ValueNode) -> Any:
-    """Its nest of tuples, if it holds only numbers, structs and real instances."""
-    if isinstance(node, StructNode):
+def _skeleton(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
+    """Its nest of tuples, lists and instances, if it holds only numbers and instances."""
+    contents = t.state.view(node)
+    if isinstance(contents, StructNode):
         return StructNode
-    if isinstance(node, ObjectNode):
-        return object if node.cls and is_users(node.cls) else None
-    if (parts := parts_of(node, TUPLE)) is None:
-        return float if as_number(node) or is_mixed(node) else None
-    inner = tuple(map(_skeleton, parts))
-    return None if None in inner else inner
+    if isinstance(contents, ObjectNode):
+        return object if contents.cls and is_users(contents.cls) else None
+    if as_number(contents) or is_mixed(contents):
+        return float
+    kinds = (TUPLE, LIST, INSTANCE) if t.plans.has_structs else (TUPLE, LIST)
+    if not isinstance(contents, Compound) or contents.kind not in kinds or depth > _DEEPEST_ITEM:
+        return None
+    if contents.kind is LIST and len({part.info.type for part in contents.parts}) > 1:
+        return None  # as a native list it would forget which of its numbers are ints
+    inner = tuple(_skeleton(t, part, depth + 1) for part in contents.parts)
+    return None if None in inner else (contents.kind, contents.data, inner)
 
 
 def count_like_items(t: Tracer, node: ValueNode) -> int:
@@ -351,11 +359,13 @@ def count_like_items(t: Tracer, node: ValueNode) -> int:
 
     Unrolling makes constants of them, which a derivative or a whole graph may not do without.
     """
+    if inner := parts_of(t.state.view(node), ENUMERATE, ZIP):
+        return min((count_like_items(t, p) for p in inner if isinstance(p, Ref)), default=0)
     parts = parts_of(t.state.view(node), FORWARD)
     if parts is None or t.is_differentiating or t.fullgraph:
         return 0
     items, position = known_items(t, parts[0]) or (), parts[1].info.value
-    skeletons = set(map(_skeleton, items))
+    skeletons = {_skeleton(t, item) for item in items}
     are_alike = len(skeletons) == 1 and None not in skeletons
     return len(items) - position if are_alike and type(position) is int else 0
 

@@ -12,27 +12,32 @@ from pijit.capture.calls.pure_builtins import is_plain
 from pijit.capture.containers.sequences import LARGEST_UNBUILT, choose
 from pijit.capture.guards.class_lookup import class_lookup
 from pijit.capture.guards.inputs import LONGEST_GUARDED, Source
-from pijit.capture.guards.variable_reads import as_constant
+from pijit.capture.guards.variable_reads import as_constant, class_member
 from pijit.capture.observable.lifetimes import overwrite
 from pijit.capture.observable.origins import has_floats
 from pijit.capture.state import ENTRIES, OWNERS, WORLD
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, call_helper, expect, has_own_ops, is_object
 from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.item_plans import admit_struct
 from pijit.capture.values.layouts import Layout, Slot
 from pijit.capture.values.native_containers import layout_in, lower, read_item, stored_fields
 from pijit.capture.values.nodes import (
+    NO_STRUCT,
     NONE,
     Compound,
     Constant,
     NativeNode,
     ObjectNode,
+    StructClass,
+    StructNode,
     ValueNode,
     as_number,
     dict_node,
     parts_of,
     tuple_node,
 )
+from pijit.capture.values.struct_layouts import note_read
 from pijit.capture.values.type_hints import place_of, remember, seen_here
 from pijit.deopt.kinds import DICT, DICT_ITERATOR, EMPTY, GAPPED_ITERATOR, ContainerClass
 from pijit.errors import Reason
@@ -64,11 +69,24 @@ def _may_be_plain(t: Tracer, key: ValueNode) -> bool:
     return all(class_lookup(cls, name) is vars(model)[name] for name in ("__hash__", "__eq__"))
 
 
+def _is_struct_key(t: Tracer, key: ValueNode) -> bool:
+    """Whether it is, or could be, a struct that is equal only to itself."""
+    contents = t.state.view(key)
+    if isinstance(contents, StructNode):
+        classes = [each.cls if type(each) is StructClass else None for each in contents.choices]
+    else:
+        classes = [contents.info.type] if admit_struct(t, key) else []
+    members = ((cls, name) for cls in classes if cls for name in ("__hash__", "__eq__"))
+    constants = (each for each in getattr(contents, "choices", ()) if type(each) is not StructClass)
+    is_plain_class = all(class_member(t, cls, name) is vars(object)[name] for cls, name in members)
+    return bool(classes) and is_plain_class and all(each == NO_STRUCT for each in constants)
+
+
 def require_key(t: Tracer, key: ValueNode) -> None:
     """Hashing it must run no Python. If only its real object can tell that, there is a check."""
     if t.state.class_of(key) is slice:
         raise Unsupported
-    if is_plain(t, key):
+    if is_plain(t, key) or _is_struct_key(t, key):
         return
     if not (has_own_ops(t) and _may_be_plain(t, key)):
         raise Unsupported
@@ -120,8 +138,11 @@ def size(t: Tracer, table: ValueNode) -> Value:
 
 def _key_fields(t: Tracer, table: NativeNode, layout: Layout, key: ValueNode) -> list[Value]:
     """A key to look up. Integers of any class are equal by value."""
-    if isinstance(layout, Slot) and (number := as_number(key)):
-        assert isinstance(layout.type, Scalar)
+    if isinstance(layout, Slot) and layout.choices and _is_struct_key(t, key):
+        struct = lower(t, key)
+        assert isinstance(struct, StructNode)
+        return [struct.value]
+    if isinstance(layout, Slot) and isinstance(layout.type, Scalar) and (number := as_number(key)):
         dtype = number.value.dtype
         if dtype == layout.type.dtype:
             return [number.value]
@@ -169,7 +190,9 @@ def take_out(t: Tracer, table: NativeNode, key: ValueNode) -> ValueNode | None:
     )
     if is_iterated or t.recursions or t.plans.stacks or table.cls is set:
         raise t.plans.restart_as_real(table.site)
-    t.plans.shrinking.add(table.site)
+    if table.site not in t.plans.shrinking:
+        t.plans.shrinking.add(table.site)
+        review_gaps(t)
     require_key(t, key)
     if (position := _position_of(t, table, key)) is None:
         return None
@@ -179,7 +202,7 @@ def take_out(t: Tracer, table: NativeNode, key: ValueNode) -> ValueNode | None:
 
 
 def review_gaps(t: Tracer) -> None:
-    """Once the graph is whole, plan again if a dict with gaps was iterated as if it had none."""
+    """Plan again if a dict with gaps has been iterated as if it had none."""
     groups = map(t.plans.group, t.gapless)
     t.plans.is_stale |= not all(map(t.plans.shrinking.isdisjoint, groups))
 
@@ -241,6 +264,9 @@ def find(
             return contents.named.get(known)
         contents = lower(t, table)
     if isinstance(contents, NativeNode):
+        if t.plans.structs and contents.site not in t.plans.layouts:
+            note_read(t, contents.site)
+            return None  # it is always empty, and the form of its keys is not known
         if (position := _position_of(t, contents, key)) is None:
             return None
         return entry_at(t, contents, position, "values") if wants_value else NONE

@@ -23,7 +23,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import NamedTuple
 
-from pijit.bytecode.cfg import Region
+from pijit.bytecode.cfg import Region, flow
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.control.join import (
     Flat,
@@ -49,12 +49,12 @@ from pijit.capture.fuel import MOST_VERSIONS
 from pijit.capture.observable.dead_variables import cells_of
 from pijit.capture.observable.lifetimes import is_better_kept, needs_remains, remains
 from pijit.capture.restart_plans import LoopPlan
-from pijit.capture.state import Checkpoint, State
+from pijit.capture.state import ENTRIES, ITEMS, OWNERS, WORLD, Checkpoint, Frame, State
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.item_plans import CONTAINERS, admit
 from pijit.capture.values.layouts import Slot
 from pijit.capture.values.native_containers import lower
-from pijit.capture.values.nodes import Compound, ValueNode, reachable
+from pijit.capture.values.nodes import Compound, ObjectNode, ValueNode, reachable
 from pijit.errors import Reason
 from pijit.ir import edit
 from pijit.ir.graph import Block, Exit, Op
@@ -121,6 +121,8 @@ class LoopCapture:
     def run(self, arrivals: list[State]) -> None:
         t, undo = self.t, self.savepoint(arrivals)
         self.first_drop, self.enclosing = t.retention.drops, list(t.loops)
+        if t.fuel.is_partial and not t.is_differentiating:
+            self._expect_the_usual(arrivals[0].frame)
         t.loops.append(self)
         try:
             while not (self._try([state.fork() for state in arrivals]) or self._is_in_vain()):
@@ -133,6 +135,15 @@ class LoopCapture:
             if version.safepoint:
                 version.block.ops.insert(0, _marker("poll", version.safepoint))
                 self.t.note_safepoint(version.written)
+
+    def _expect_the_usual(self, frame: Frame) -> None:
+        """A part of a large program works on real objects. So its first try does not assume that
+        the loop leaves their attributes alone, or that its dead variables hold nothing."""
+        plan, block_of = self.plan, flow(frame.decoded).block_of
+        plan.written |= self.t.fuel.stored
+        plan.retired |= self.region.stored - frame.live() - cells_of(frame)
+        if any(block_of[n] in self.region.blocks for n in self.t.fuel.outward_calls(frame.decoded)):
+            plan.written |= {WORLD, OWNERS, ITEMS, ENTRIES}
 
     def _is_in_vain(self) -> bool:
         """Whether all this is to be thrown away. If so, it is made sure that it will be."""
@@ -316,6 +327,8 @@ class LoopCapture:
         for ref in source.entry.refs:
             new = flat.state.heap.get(ref)
             if ref in self.t.escaped:
+                if isinstance(new, ObjectNode) and ref.site not in self.plan.lowered:
+                    self.t.plans.admit(ref.site, None)
                 self.plan.lowered.add(ref.site)
             elif isinstance(new, Compound) and _is_resized(source.entry.state.heap[ref], new):
                 admit(self.t, ref, new)

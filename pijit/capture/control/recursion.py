@@ -92,6 +92,7 @@ class Recursion:
     def run(self, state: State, run_frame: Callable[[State], list[Finished]]) -> list[Finished]:
         t, plan = self.t, self.plan
         self.depth = len(state.frames) - 1
+        plan.written |= t.fuel.stored
         self._widen_arguments(state)
         for ref in flatten(t, state).refs:
             if ref.site in plan.lowered:
@@ -117,6 +118,10 @@ class Recursion:
         finally:
             t.recursions.pop()
         results = [(state, self._plan_for_return(state)) for state, _ in finished]
+        if plan.is_a_guess and not self.calls:
+            del t.plans.recursions[self.context]
+            t.plans.flat_calls.add(self.context)
+            raise RestartCapture(self.context)
         self._restart_unless(not self.is_stale)
         return [(self._return(*each), Finish()) for each in results]
 
@@ -193,6 +198,7 @@ class Recursion:
         t, plan = self.t, self.plan
         # The call's operands are already popped, so only the new frame's start is a checkpoint.
         state.frames, state.checkpoint = [*state.frames, callee], None
+        plan.is_a_guess = False
         self._widen_arguments(state)
         self._share_outside(state, list(state.frame.locals.values()))
         keep_shared_values(t, state)

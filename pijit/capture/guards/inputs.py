@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -84,9 +84,12 @@ class Inputs:
         self.graph, self.profile, self.guards = graph, profile, Guards()
         self.shape_of: Callable[[Source], tuple[int | None, ...]] = self._settled_shape
         self.fixes_integers = True
+        # Whether a length or a text that has had one other value is taken to have many.
+        self.expects_variety = False
         self.is_in_one_memory = self.opens_wrappers = True
         self.sources: dict[Value, Source] = {}
-        self.examples: dict[Value, Any] = {}
+        # By a value, or by the site of a struct's field.
+        self.examples: dict[Hashable, Any] = {}
         # One instance of each class, by its id, as a guess at the others' attributes.
         self.instances: dict[int, Any] = {}
         # Of the objects that wrap an array. `has_wrappers` is set once there is one, of any form.
@@ -293,7 +296,7 @@ class Inputs:
     ) -> bool:
         """Guard the length of a short sequence, unless it has been seen to vary."""
         length = len(source.example)
-        most = _MOST_IDENTITIES if isinstance(source.example, tuple) else 2
+        most = _MOST_IDENTITIES if isinstance(source.example, tuple) else 2 - self.expects_variety
         if length > longest or not self.ask(questions.fixes_length, source.path, most, source):
             return False
         self.guards.length(source.register, length, stable)
@@ -301,7 +304,7 @@ class Inputs:
 
     def fix_value(self, source: Source, stable: bool = False) -> bool:
         """Guard the value of a number or string, unless it has been seen to vary."""
-        most = _MOST_IDENTITIES if type(source.example) is str else 1
+        most = _MOST_IDENTITIES if type(source.example) is str and not self.expects_variety else 1
         if not self.ask(questions.fixes_value, source.path, most, source):
             return False
         self.guards.equals(source.register, source.example, stable)

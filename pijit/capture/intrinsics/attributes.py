@@ -16,6 +16,7 @@ import numpy as np
 
 from pijit import library
 from pijit.bytecode.cfg import EVALUATORS
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.dispatch import call, call_special, intrinsic
 from pijit.capture.calls.inlining import (
     EVALUATING_PACKAGES,
@@ -223,7 +224,8 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
     if isinstance(contents, NativeNode):
         return None
     if isinstance(contents, StructNode):
-        return read_field(t, contents, name)
+        is_plain_load = t.frame.instruction.opcode is Opcode.LOAD_ATTRIBUTE
+        return read_field(t, contents, name, is_expected=is_plain_load and member is UNKNOWN)
     if isinstance(contents, Compound):
         return contents.named.get(name) if contents.kind is INSTANCE else None
     example, source, cls = t.inputs.example_of(contents), None, t.state.class_of(owner)

@@ -82,6 +82,7 @@ from pijit.deopt.kinds import (
 )
 from pijit.deopt.resume import is_prelude
 from pijit.errors import Reason
+from pijit.ir.analysis.control_flow import reach
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Exit, Value
 from pijit.ir.ops import OPS, Effect
@@ -155,7 +156,8 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         return _box_struct(t, node, final)
     if isinstance(node, NativeNode) and not final:
         _refuse_structs(t, node)
-        t.plans.admit(node.site, None)
+        for site in reach([node.site], t.plans.nested_in):
+            t.plans.admit(site, None)
         t.restart_soon()
         real = ObjectNode(t.value("box", node.value), node.cls)
         replace_container(t, node, real)
@@ -315,6 +317,8 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
         t.escaped.add(ref)
         if not final:
             t.retention.note_filled(ref)
+        if not final and any(ref.site in plan.lowered for plan in t.plans.loops.values()):
+            t.plans.admit(ref.site, None)  # it is virtual only in a try that will be thrown away
         if kind is INSTANCE and not final:
             t.plans.real.add(StructClass(Same(kind.cls(data))))  # unless it has structs by now
         t.inputs.note_schema(value, t.inputs.schemas.get(ref))

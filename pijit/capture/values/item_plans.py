@@ -37,6 +37,7 @@ from pijit.capture.values.nodes import (
     Compound,
     Constant,
     NativeNode,
+    ObjectNode,
     Ref,
     StructClass,
     StructNode,
@@ -58,6 +59,7 @@ from pijit.deopt.kinds import (
     FunctionData,
     Same,
 )
+from pijit.ir.matching import made_by
 from pijit.ir.ops.structs import Field
 from pijit.ir.types import INT, Dict, List, Scalar, width_of
 from pijit.library.operand_types import ScalarClass
@@ -65,6 +67,9 @@ from pijit.library.operand_types import ScalarClass
 CONTAINERS = (LIST, DICT, EMPTY)
 SEQUENCES = (list, collections.deque)
 _DEEPEST_NEST = 4
+# Naming NumPy's classes would import them.
+_HARMLESS = {"builtins:str", "builtins:bytes", "random:Random"}
+_HARMLESS |= {"numpy.random._generator:Generator", "numpy.random.mtrand:RandomState"}
 FUNCTION_FIELDS = {"defaults": "__defaults__", "closure": "__closure__"}
 CELL_FIELD = "cell_contents"
 # Stands for the items of a container to which none has been added yet.
@@ -127,7 +132,7 @@ def _type_for(container_class: ContainerClass, layout: Layout) -> List | Dict | 
     key, value = layout
     for slot in slots_in(key):
         is_integer = isinstance(slot.type, Scalar) and slot.type.dtype.kind in "biu"
-        if not is_integer or slot.scalar_class is ScalarClass.EITHER:
+        if not (is_integer or slot.choices) or slot.scalar_class is ScalarClass.EITHER:
             return None
     return Dict(record_of(key), record_of(value)) if slots_in(key) else None
 
@@ -138,9 +143,25 @@ def _label(field: ValueNode) -> Slot | None:
     return slot if slot and slot.cls is str else None
 
 
+def _real_slot(t: Tracer, field: Nested, value: ValueNode) -> Slot | None:
+    """A field may also hold a real object whose death nobody could see."""
+    real = t.state.view(value)
+    if not (isinstance(real, ObjectNode) and real.cls):
+        return _label(real)
+    is_input = real.value in t.inputs.sources and not t.inputs.is_watched(real.value)
+    is_copy = made_by(real.value, "struct_get") is not None
+    if not (is_input or is_copy or f"{real.cls.__module__}:{real.cls.__name__}" in _HARMLESS):
+        return None
+    if (example := t.inputs.example_of(real)) is not UNKNOWN:
+        t.inputs.examples.setdefault(field.site, example)
+    return slot_of(real)
+
+
 def admit_item(t: Tracer, container: Nested, item: ValueNode, depth: int = 0) -> None:
     """An identified site keeps its items' origins. A native dict's keys have no room for any."""
-    layout = (isinstance(container, FieldSite) and _label(item)) or _layout_for(t, item, depth)
+    layout = (isinstance(container, FieldSite) and _real_slot(t, container, item)) or _layout_for(
+        t, item, depth
+    )
     item = as_stored(t, container, item)
     group = t.plans.group(container.site)
     is_identified = not t.plans.identified.isdisjoint(group)
@@ -269,7 +290,8 @@ def admit_struct(t: Tracer, node: ValueNode, is_held: bool = False) -> StructCla
         if has_real_ones or not (is_held or contents.kind is INSTANCE):
             return None
     fields = fields_in(contents)
-    if plans.structs.setdefault(struct_class, tuple(fields)) != tuple(fields):
+    plans.structs.setdefault(struct_class, tuple(fields))
+    if not _admit_names(t, struct_class, tuple(fields)):
         return None
     t.admitting.add(node)
     try:
@@ -283,6 +305,25 @@ def admit_struct(t: Tracer, node: ValueNode, is_held: bool = False) -> StructCla
         del plans.structs[struct_class]
         plans.real.add(struct_class)
     return None
+
+
+def _admit_names(t: Tracer, struct_class: StructClass, names: tuple[str, ...]) -> bool:
+    """The fields that every instance starts with come first, in one order. The rest are late."""
+    known = t.plans.structs[struct_class]
+    early = [name for name in known if (struct_class, name) not in t.plans.late]
+    common = next((n for n, name in enumerate(early) if names[n : n + 1] != (name,)), len(early))
+    return all(admit_late(t, struct_class, name) for name in (*early[common:], *names[common:]))
+
+
+def admit_late(t: Tracer, struct_class: StructClass, name: str) -> bool:
+    plans = t.plans
+    if struct_class.variety:  # a cell or a function
+        return False
+    if (struct_class, name) not in plans.late:
+        plans.late.add((struct_class, name))
+        plans.structs[struct_class] = tuple(dict.fromkeys((*plans.structs[struct_class], name)))
+        plans.changes += 1
+    return True
 
 
 def revive_blank(t: Tracer, items: Iterable[ValueNode]) -> None:
@@ -322,8 +363,8 @@ def planned_fields(t: Tracer, struct_class: StructClass) -> tuple[Field, ...] | 
     """None if the class can have no structs."""
     names, fields = t.plans.structs.get(struct_class), []
     for name in names or ():
-        if (planned := field_layout(t, (struct_class, name))) is None:
+        if (planned := field_layout(t, site := (struct_class, name))) is None:
             return None
-        fields.append(Field(name, record_of(planned[0]), planned[1]))
+        fields.append(Field(name, record_of(planned[0]), planned[1], site in t.plans.late))
     width = sum(width_of(type) for field in fields for type in field.types)
     return tuple(fields) if names is not None and width <= MOST_STRUCT_WORDS else None

@@ -136,7 +136,12 @@ def _as_struct(t: Tracer, ref: Ref, contents: Compound, struct_class: StructClas
     made = t.value("struct_new", struct=struct_of(t, struct_class))
     t.state.update(ref, struct := StructNode(made, (struct_class,)))
     t.escaped.add(ref)
-    for name, part in fields_in(contents).items():
+    fields, layout = fields_in(contents), struct_of(t, struct_class)
+    late = [name for name in fields if (struct_class, name) in t.plans.late]
+    for name, member in layout.stamps.items():
+        stamp = constant(late.index(name) + 1 if name in late else 0)
+        t.emit("struct_init", made, stamp, member=member)
+    for name, part in fields.items():
         store_field(t, made, struct_class, name, part, is_first=True)
     return struct
 
@@ -145,7 +150,7 @@ def store_field(
     t: Tracer, owner: Value, cls: StructClass, name: str, value: ValueNode, is_first: bool = False
 ) -> None:
     """The value has been admitted."""
-    site, members = FieldSite(cls, name), struct_of(t, cls).members_of[name]
+    site, members = FieldSite(cls, name), struct_of(t, cls).value_members(name)
     if (planned := field_layout(t, site.site)) is None:
         raise StructEscapes
     layout, has_flag = planned

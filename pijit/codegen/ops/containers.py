@@ -159,7 +159,12 @@ def _stack(emitter: Emitter, op: Op, values: Llvm, *sizes: Llvm) -> ArrayRef:
 def _key(emitter: Emitter, op: Op, fields: Sequence[Llvm]) -> list[Llvm]:
     count = _layout(op).key_width
     typed = zip(op.operands[1 : count + 1], fields, strict=False)
-    return [words.widened(emitter.function, value.dtype, field) for value, field in typed]
+    return [
+        words.widened(emitter.function, value.dtype, field)
+        if isinstance(value.type, Scalar)
+        else emitter.builder.ptrtoint(field, I64)
+        for value, field in typed
+    ]
 
 
 @rule("dict_find")
@@ -181,6 +186,9 @@ def _dict_put(emitter: Emitter, op: Op, table: Llvm, *fields: Any) -> None:
         key = emitter.stage(_key(emitter, op, fields))
         added = function.invoke("pijit_dict_add", I64, table, key, region=layout.region)
         position.set(emitter.check_status(added))
+        for type, field in zip(layout.fields[: layout.key_width], fields, strict=False):
+            if not isinstance(type, Scalar):
+                emitter.retain(field)
     _put(emitter, layout, layout.place(function, table, position.get()), fields, over=True)
 
 

@@ -31,9 +31,10 @@ def _form(function: Function, struct: Struct) -> Llvm:
     position = 0
     for field in struct.fields:
         first, position = position, position + len(field.types)
-        flag = starts[position - 1] if field.is_optional else -1
+        flag = starts[first + len(field.record.fields)] if field.is_optional else -1
+        stamp = starts[position - 1] if field.is_late else -1
         value = [0, *words.record_form(field.record)]
-        form += [function.position_of(field.name), starts[first], flag, len(value), *value]
+        form += [function.position_of(field.name), starts[first], flag, stamp, len(value), *value]
     return words.form_table(function, form)
 
 

@@ -137,19 +137,26 @@ class _Exits(Sequence[Any]):
         return len(self._all())
 
 
-@functools.lru_cache(maxsize=1)
-def _own_names(module_count: int) -> tuple[dict[int, str], list[Any]]:
-    """Of what pijit's modules hold. One that defines a thing is loaded before its importers.
+_names_by_identity: dict[int, str] = {}
+_tables_read: dict[str, dict[str, Any]] = {}  # which keep each identity from passing to another
 
-    The list keeps each identity from passing to another object.
-    """
-    names, held = dict[int, str](), list[Any]()
-    for home, module in reversed(list(sys.modules.items())):
-        if home.startswith("pijit.") and type(module) is types.ModuleType:
-            table = {**vars(module), "__dict__": vars(module)}
-            names |= {id(value): f"{home}:{name}" for name, value in table.items()}
-            held.append(table)
-    return names, held
+
+def _own_names() -> dict[int, str]:
+    """Of what pijit's modules hold once they have been imported. A module that defines a thing is
+    loaded before its importers."""
+    for home, module in list(sys.modules.items()):
+        if home not in _tables_read and home.startswith("pijit.") and _is_imported(module):
+            table = _tables_read[home] = {**vars(module), "__dict__": vars(module)}
+            fresh = {
+                id(v): f"{home}:{n}" for n, v in table.items() if id(v) not in _names_by_identity
+            }
+            _names_by_identity.update(fresh)
+    return _names_by_identity
+
+
+def _is_imported(module: object) -> bool:
+    is_module = type(module) is types.ModuleType
+    return is_module and not getattr(vars(module).get("__spec__"), "_initializing", False)
 
 
 def _is_own(value: Any) -> bool:
@@ -214,13 +221,14 @@ class _Pickler(pickle.Pickler):
 
     def __init__(self, file: io.BytesIO, atlas: Atlas, call: Call) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._atlas, self._own = atlas, _own_names(len(sys.modules))[0]
+        self._atlas, self._own = atlas, _own_names()
         self._shared = {id(call.profile): _PROFILE, id(call.profile.reached): _REACHED}
         self._constants: dict[int, list[int]] = {}
         self._written: set[int] = set()
         self._foreign: set[int] = set()
         self._made: set[int] = set()
         self._own_classes: set[int] = set()
+        self._copied: dict[int, Any] = {}
         self.used: set[int] = set()
 
     def can_ask(self, question: Question) -> bool:
@@ -230,7 +238,7 @@ class _Pickler(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> str | int | None:
         cls = type(value)
-        if id(cls) in self._own_classes:
+        if id(cls) in self._own_classes or id(value) in self._copied:
             return None
         if cls is str and value.isidentifier():
             return str(value)
@@ -244,6 +252,8 @@ class _Pickler(pickle.Pickler):
         if number is not None:
             self._written.add(number)
             self.used.add(number)
+        elif not is_one_of(cls, (list, dict, set)):
+            self._copied[id(value)] = value
         return number
 
     def _number_of(self, value: Any) -> int | None:

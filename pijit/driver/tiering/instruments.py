@@ -18,7 +18,8 @@ import numpy as np
 
 from pijit.bytecode.cfg import after_yields, flow
 from pijit.bytecode.decode import Decoded
-from pijit.bytecode.instructions import Instruction, Opcode
+from pijit.bytecode.instructions import Opcode
+from pijit.bytecode.start import assigned_by
 from pijit.deopt.counters import Counters
 from pijit.profiling import questions
 from pijit.profiling.patterns import including, loosened, pattern_of
@@ -55,12 +56,6 @@ def _results(decoded: Decoded) -> Iterator[tuple[int, int, int]]:
             yield from ((index, depth, _LOADS_VALUE) for depth in range(step.arg))
 
 
-def _stores(decoded: Decoded, step: Instruction) -> bool:
-    """Whether it assigns something that the function's caller could have read."""
-    is_outer = step.opcode is Opcode.STORE_CELL and step.arg in decoded.free
-    return is_outer or step.opcode in (Opcode.STORE_ATTRIBUTE, Opcode.STORE_GLOBAL)
-
-
 class Instruments:
     """`counters` is what resumed code is to be assembled with."""
 
@@ -71,8 +66,7 @@ class Instruments:
         self.loops: dict[int, _native.LoopCounter] = {}
         self._innermost: dict[int, int] = {}
         self._outer: dict[int, int | None] = {}
-        if decoded.code.co_name != "__init__":
-            profile.stored.update(s.arg for s in decoded.instructions if _stores(decoded, s))
+        profile.stored.update(assigned_by(decoded.code))
         graph = flow(decoded)
         for region in graph.body.loops():
             depth = sum(region.header in outer.blocks for outer in graph.body.loops()) - 1

@@ -15,7 +15,8 @@ import collections
 from collections.abc import Container, Iterable
 from types import CodeType
 
-from pijit.bytecode.start import is_comprehension, label_of
+from pijit.bytecode.start import assigned_by, is_comprehension, label_of
+from pijit.profiling.profile import Part
 from pijit.runtime._native import FunctionCounter
 
 # In instructions, with all that is inlined: a unit, and a callee that is cheaper inlined anywhere.
@@ -66,7 +67,7 @@ class Partition:
         order = self._bottom_up()
         self.whole_size = max(self._measure(order, may_outline=False).values(), default=0)
         self._sizes = sizes = self._measure(order, may_outline=True)
-        self.has_recursion = bool(self._recursive)
+        self.recursive = _labels(self._recursive)
         self.has_long_recursion = any(sizes[each] > _SMALL for each in self._recursive)
 
     def _bottom_up(self) -> list[FunctionCounter]:
@@ -123,11 +124,15 @@ class Partition:
             found += (c for c in callees if c not in self._outlined and c not in found)
         return found
 
-    def labels(self, root: FunctionCounter) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Of the functions that go into this one's unit, and of those that it calls."""
+    def part_of(self, root: FunctionCounter) -> Part:
         region = self._region(root)
         called = {each for caller in region for each in self._callees.get(caller, ())} - {*region}
-        return _labels(region), _labels(called)
+        outward = set(called)
+        for caller in reversed(region * 2):
+            outward |= set() if outward.isdisjoint(self._callees.get(caller, ())) else {caller}
+        names = sorted({each.code.co_name for each in outward})
+        stored = sorted({name for each in region for name in assigned_by(each.code)})
+        return Part(_labels(region), _labels(called), tuple(names), tuple(stored))
 
     def is_inlined(self, counter: FunctionCounter) -> bool:
         """Whether it is part of its callers' units."""

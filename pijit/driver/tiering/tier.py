@@ -37,6 +37,7 @@ _CHEAP = 0.1
 # In a program that is split, a unit must do this share of the work, or else have worked for so many
 # seconds for each of its instructions.
 _LEAST_PART, _PROOF = 0.07, 0.0002
+_MOST_OF_THE_WORK = 0.6
 # After so many seconds of work in CPython, the decorated function is tried whatever its share.
 _PATIENCE = 4
 # The least share of CPython's time that is worth a build.
@@ -162,7 +163,7 @@ class Tier:
     def _expect_other_sizes(self) -> None:
         """A recursion divides its data, and may be hot before it has left its first piece."""
         is_fixed = self.profile.holds(Speculation.FIXED_SIZES)
-        if is_fixed and not self._is_root and self._units.partition.has_recursion:
+        if is_fixed and not self._is_root and self._units.partition.recursive:
             self.profile.refute(Speculation.FIXED_SIZES)
 
     def _waits_for_caller(self) -> bool:
@@ -254,8 +255,9 @@ class Tier:
             return Effort()
         effort = self._efforts.of(start, self._is_loop(start))
         if self.counter and effort.extent in (Extent.REGION, Extent.LOOP):
-            inlined, called = self._units.partition.labels(self.counter)
-            effort = effort._replace(inlined=inlined, called=called)
+            effort = effort._replace(part=self._units.partition.part_of(self.counter))
+        if self.counter:
+            effort = effort._replace(recursive=self._units.partition.recursive)
         effort = effort._replace(may_profile=self._may_profile(start))
         if self._policy.is_eager or self._policy.is_sampled:
             return effort
@@ -282,8 +284,14 @@ class Tier:
             self.counts.of(start.code).stop_probing()
             if self._leaves_it_to_callees():
                 return _LONG / 2
-        part = self._budget.part(self._worked_as_unit(start)) if self._is_profiled else 0
-        return self._budget.wait_to_capture(self._efforts.seconds(start, bool(loop)), part)
+        worked = self._worked_as_unit(start) if self._is_profiled else 0
+        part, seconds = self._budget.part(worked), self._efforts.seconds(start, bool(loop))
+        wait = self._budget.wait_to_capture(seconds, part)
+        if self.counter and part > _MOST_OF_THE_WORK and not (self._is_tried or self._is_root):
+            # Whatever its callers' tries have lost, it is the program's best hope.
+            proof = 2 * _PROOF * self._units.partition.size_of(self.counter)
+            wait = min(wait, max(proof - worked, 0))
+        return wait
 
     def _repays(self, start: Start, estimate: Estimate) -> bool:
         """A generator's stretch is judged by its counted work, as it is paid for at each item."""
@@ -365,9 +373,8 @@ class Tier:
 
     def widen(self, table: Any, start: Start, estimate: Estimate) -> bool:
         """A function is not worth a build. True if it may be, later, with the callees it lacks."""
-        if start.index or not (
-            self._is_root and estimate.calls_python and self.effort(start).called
-        ):
+        part = self.effort(start).part
+        if start.index or not (self._is_root and estimate.calls_python and part and part.called):
             return False
         self._is_first_try = False
         self.postpone(table, start, self._efforts.widen(start))

@@ -19,21 +19,23 @@ import numpy as np
 
 from pijit.ir.ops.containers import read_record
 from pijit.ir.ops.table import Effect, NoRule, Place, ReadBack, Row, define, gives
-from pijit.ir.types import BOOL, OBJECT, Record, Type
+from pijit.ir.types import BOOL, INT, OBJECT, Record, Type
 from pijit.records import dataclass
 
 
 class Field(NamedTuple):
     """An attribute, a cell's contents, or a function's defaults or closure. One that
-    `is_optional` has a bool after the record's values, which is true if it holds None."""
+    `is_optional` has a bool after the record's values, which is true if it holds None. One that
+    `is_late` ends with a stamp: 0 while it is absent, and then a number that orders such fields."""
 
     name: str
     record: Record
     is_optional: bool
+    is_late: bool
 
     @property
     def types(self) -> tuple[Type, ...]:
-        return (*self.record.fields, BOOL) if self.is_optional else self.record.fields
+        return *self.record.fields, *[BOOL] * self.is_optional, *[INT] * self.is_late
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,14 @@ class Struct:
         by_field = itertools.groupby(self.members, lambda member: member.name)
         found = {name: tuple(members) for name, members in by_field}
         return {field.name: found.get(field.name, ()) for field in self.fields}
+
+    @functools.cached_property
+    def stamps(self) -> dict[str, Member]:
+        return {each.name: self.members_of[each.name][-1] for each in self.fields if each.is_late}
+
+    def value_members(self, name: str) -> tuple[Member, ...]:
+        """A field's members without its stamp."""
+        return self.members_of[name][: -1 if name in self.stamps else None]
 
     def __str__(self) -> str:
         return f"<{self.cls.__name__}>"
@@ -88,12 +98,19 @@ class StructValue:
         """`inner` boxes what a field holds."""
         if self.boxed is None:
             self.boxed = _empty(self.struct)
-            for field in self.struct.fields:
-                values = tuple(self.values[m.position] for m in self.struct.members_of[field.name])
-                is_none = field.is_optional and values[-1]
+            present = (each for each in self.struct.fields if self._stamp(each))
+            for field in sorted(present, key=self._stamp):
+                values = self._values_of(field)
+                is_none = field.is_optional and values[len(field.record.fields)]
                 held = None if is_none else read_record(field.record, values, inner)
                 self._fill(field.name, held)
         return self.boxed
+
+    def _values_of(self, field: Field) -> tuple[Any, ...]:
+        return tuple(self.values[member.position] for member in self.struct.members_of[field.name])
+
+    def _stamp(self, field: Field) -> int:
+        return int(self._values_of(field)[-1]) if field.is_late else -1
 
     def _fill(self, name: str, held: Any) -> None:
         if name == "__closure__" and self.struct.cls is types.FunctionType:

@@ -29,6 +29,7 @@ from pijit.library.python import arithmetic
 from pijit.library.python.arithmetic import against_zero, exiting
 from pijit.library.python.numeric_builtins import float_of, real_of, truncated
 from pijit.library.registry import rule
+from pijit.records import dataclass
 
 # The functions for which Python calls the C library's routine, by their number of arguments.
 _LIBM = {
@@ -95,31 +96,54 @@ def _copysign(context: Context, x: Any, y: Any) -> Any:
     return python_number(context, value)
 
 
-def _exact_square(x: Any) -> tuple[Any, Any]:
+@dataclass(frozen=True, eq=False)
+class _Real:
+    """A float whose operators emit their ops with no look at classes, which is far quicker."""
+
+    context: Context
+    value: Value
+
+    def apply(self, name: str, *others: _Real | float) -> _Real:
+        values = (each.value if isinstance(each, _Real) else constant(each) for each in others)
+        return _Real(self.context, self.context.builder.value(name, self.value, *values))
+
+    def __add__(self, other: _Real) -> _Real:
+        return self.apply("add", other)
+
+    def __sub__(self, other: _Real) -> _Real:
+        return self.apply("subtract", other)
+
+    def __mul__(self, other: _Real | float) -> _Real:
+        return self.apply("multiply", other)
+
+    def __abs__(self) -> _Real:
+        return self.apply("absolute")
+
+
+def _exact_square(x: _Real) -> tuple[_Real, _Real]:
     """A square, and the error made in rounding it."""
     spread = x * _SPLITTER
     high = spread - (spread - x)
     low, square = x - high, x * x
-    return square, ((high * high - square) + 2.0 * high * low) + low * low
+    return square, ((high * high - square) + high * 2.0 * low) + low * low
 
 
 def _hypot(context: Context, first: Any, *others: Any) -> Any:
     """Python sums the squares at twice the precision and corrects the root, and so does this."""
     speculate(context, Reason.DOMAIN)
-    sides = [_real(context, side) for side in (first, *others)]
+    sides = [_Real(context, float_of(context, side)) for side in (first, *others)]
     total, error = _exact_square(sides[0])
     for square, lost in map(_exact_square, sides[1:]):
         larger = total + square
         taken = larger - total
         total, error = larger, error + lost + ((total - (larger - taken)) + (square - taken))
-    reach = sum(map(abs, sides[1:]), abs(sides[0]))
+    reach = python_number(context, sum(map(abs, sides[1:]), abs(sides[0])).value)
     check(context, (reach < _SAFE_NORM) & ((reach > 1 / _SAFE_NORM) | (reach == 0.0)))
-    emit = context.builder.value
-    root = python_number(context, emit("sqrt", float_of(context, total)))
+    root = total.apply("sqrt")
     square, lost = _exact_square(root)
     residue = (total - square) + (error - lost)
-    slope = emit("maximum", float_of(context, 2.0 * root), constant(1 / _SAFE_NORM))
-    return root + python_number(context, emit("divide", float_of(context, residue), slope))
+    slope = (root * 2.0).apply("maximum", 1 / _SAFE_NORM)
+    return python_number(context, (root + residue.apply("divide", slope)).value)
 
 
 @rule(math.dist)

@@ -132,10 +132,14 @@ static int set_field(PyObject *object, PyObject *name, PyObject *value) {
                       : PyObject_GenericSetAttr(object, name, value);
 }
 
-static int fill(Call *call, Struct *owner) {
+/* Sets the fields that have this stamp, or with 0 those that have none. Gives how many, or -1. */
+static int fill_stamped(Call *call, Struct *owner, int64_t stamp) {
     const StructForm *form = owner->form;
     const StructField *field = (const StructField *)(form->owners + form->owner_count);
-    for (int left = form->field_count; left--;) {
+    int count = 0;
+    for (int left = form->field_count; left--; field = (void *)(field->form + field->form_length)) {
+        if (field->stamp < 0 ? stamp : !stamp || owner->words[field->stamp].integer != stamp)
+            continue;
         int is_none = field->flag >= 0 && owner->words[field->flag].integer;
         PyObject *value = is_none ? Py_NewRef(Py_None)
                                   : pijit_box_words(call, field->form, owner->words + field->start);
@@ -143,9 +147,16 @@ static int fill(Call *call, Struct *owner) {
         Py_XDECREF(value);
         if (status < 0)
             return -1;
-        field = (const StructField *)(field->form + field->form_length);
+        count++;
     }
-    return 0;
+    return count;
+}
+
+static int fill(Call *call, Struct *owner) {
+    int count = fill_stamped(call, owner, 0), left = owner->form->field_count - count;
+    for (int64_t stamp = 1; count >= 0 && stamp <= left; stamp++)
+        count = fill_stamped(call, owner, stamp);
+    return count;
 }
 
 /* An empty object, which waits to be filled. */

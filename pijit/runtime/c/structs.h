@@ -14,9 +14,10 @@ typedef struct {
     int32_t owners[];
 } StructForm;
 
-/* The word `flag`, unless that is -1, is true if the field holds None. */
+/* The word `flag`, unless that is -1, is true if the field holds None. The word `stamp` likewise
+   is 0 if the field is absent, and otherwise its place among the fields that have one, from 1. */
 typedef struct {
-    int32_t name, start, flag, form_length;
+    int32_t name, start, flag, stamp, form_length;
     int32_t form[];
 } StructField;
 

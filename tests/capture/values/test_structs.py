@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import fractions
 import heapq
 import sys
 import tracemalloc
@@ -106,7 +107,7 @@ def test_inheritance_operators_and_constants_in_a_list_that_starts_as_nones(unbo
             shapes[n // 3].marks.append(n)
         return shapes, [each.state is State.BUSY for each in shapes], copy.copy(shapes[-1])
 
-    unboxed(f, (12,))
+    unboxed(f, (12,), rounds=2)
 
 
 def test_heaps_and_a_dict_that_loses_entries(unboxed):
@@ -250,19 +251,95 @@ def test_a_field_keeps_the_identity_of_a_float_and_the_memory_of_an_array(graphs
     assert "struct_new" in graphs[0]
 
 
+def test_attributes_that_come_late_keep_their_order(graphs):
+    def f(count):
+        holders = [Holder(n) for n in range(count)]
+        for each in holders:
+            if each.held % 2:
+                each.odd = each.held / 2
+            if each.held % 3:
+                each.link = holders[0] if each.held > 2 else None
+            each.odd = getattr(each, "odd", 0.0) + hasattr(each, "link")
+        return holders
+
+    def outline(holders):
+        pairs = (vars(each).items() for each in holders)
+        return [[(k, v is holders[0] or v) for k, v in each] for each in pairs]
+
+    assert outline(pijit.jit(f, fullgraph=True)(7)) == outline(f(7))
+    assert "struct_new" in graphs[0]
+
+
+def test_an_attribute_that_has_not_come_yet_raises(agrees, graphs):
+    def f(count, position):
+        holders = [Holder(n) for n in range(count)]
+        for each in holders[::2]:
+            each.extra = 5
+        return holders[position].extra
+
+    agrees(f, (6, 2), (6, 3), whole=False)
+    assert "struct_new" in graphs[0]
+
+
+def test_keys_of_dicts_and_members_of_sets(unboxed):
+    def f(count):
+        nodes, costs, met = [Node(n) for n in range(count)], {}, set()
+        for n in range(3 * count):
+            node = nodes[n * n % count]
+            costs[node] = costs.get(node, 0) + n
+            costs[Node(-n)] = 0
+            if n % 4 == 3 and node not in met:
+                met.add(node)
+                del costs[node]
+        return [(node.key, cost, node in met) for node, cost in costs.items()]
+
+    unboxed(f, (11,))
+
+
+def test_keys_become_the_same_objects_as_the_items_of_a_list(graphs):
+    def f(count):
+        nodes = [Node(n) for n in range(count)]
+        return nodes, {each: each.key for each in nodes[::2]}, {each for each in nodes[1::2]}
+
+    nodes, table, members = pijit.jit(f, fullgraph=True)(6)
+    assert table == {each: each.key for each in nodes[::2]}
+    assert members == set(nodes[1::2])
+    assert "struct_new" in graphs[0]
+
+
+def test_a_field_holds_an_argument_and_a_random_generator(graphs):
+    def f(world, count):
+        random = np.random.default_rng(3)
+        nodes = [Node(random, world) for _ in range(count)]
+        for node in nodes:
+            node.parent.held += node.key.random()
+        return nodes
+
+    expected, world = Holder(0.0), Holder(0.0)
+    f(expected, 20)
+    nodes = pijit.jit(f)(world, 20)
+    assert world.held == expected.held
+    assert all(node.parent is world and node.key is nodes[0].key for node in nodes)
+    assert "struct_new" in graphs[0]
+
+
 def shown(nodes, seen):
     seen.append(nodes[-1])
 
 
-def given_an_attribute(nodes, seen):
-    nodes[-1].extra = 2
+def stripped(nodes, seen):
+    del nodes[-1].low
 
 
-def given_a_real_object(nodes, seen):
-    nodes[-1].low = seen
+def given_what_python_made(nodes, seen):
+    nodes[-1].low = fractions.Fraction(str(len(nodes)))
 
 
-@pytest.mark.parametrize("action", [shown, given_an_attribute, given_a_real_object])
+def walked_as_a_set(nodes, seen):
+    seen.append(sum([each.key for each in set(nodes)]))
+
+
+@pytest.mark.parametrize("action", [shown, stripped, given_what_python_made, walked_as_a_set])
 def test_instances_are_real_if_one_needs_to_be(agrees, graphs, action):
     def f(count, seen):
         nodes = [Node(n) for n in range(count)]

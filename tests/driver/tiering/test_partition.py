@@ -26,7 +26,7 @@ def graph(functions, calls):
         known, code = counters[callee].callers, counters[caller].code
         known |= {len(known) + n: (code, code) for n in range(sites)}
     made = Partition(counters.values(), max(spent for *_, spent in functions.values()), ())
-    names = {name: made.labels(counter)[0] for name, counter in counters.items()}
+    names = {name: made.part_of(counter).inlined for name, counter in counters.items()}
     return {name: [label.split(":")[0] for label in labels] for name, labels in names.items()}
 
 
