@@ -23,7 +23,7 @@ from pijit.errors import CompilerError
 from pijit.ir.analysis.control_flow import ControlFlow
 from pijit.ir.graph import Exit, Op
 from pijit.ir.ops.subroutines import Subroutine, exit_through
-from pijit.ir.types import Array, Scalar, Type
+from pijit.ir.types import Array, Scalar, Type, width_of
 
 
 def _by_writer(emitter: Emitter, op: Op, *operands: Any) -> None:
@@ -83,9 +83,7 @@ class SubroutineEmitter(Emitter):
     ) -> None:
         super().__init__(function, flow, rules, counts_work=False)
         self._callee, (self._results, *given) = callee, function.arguments
-        *self._starts, self._width = itertools.accumulate(
-            map(words.width, callee.results), initial=1
-        )
+        *self._starts, self._width = itertools.accumulate(map(width_of, callee.results), initial=1)
         # The results that may be views, or not all that their owners hold.
         self._partial: set[int] = set()
         self._failures: dict[Exit, module.Block] = {}

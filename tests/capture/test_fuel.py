@@ -76,6 +76,7 @@ def test_a_function_too_long_is_not_interpreted(monkeypatch):
 
 
 def test_a_capture_that_goes_on_repeating_itself_is_given_up(monkeypatch):
+    monkeypatch.setattr(fuel, "_BEFORE_LOW_FUEL", (2, 0))
     monkeypatch.setattr(fuel, "_BEFORE_GIVING_UP", (2, 0))
     monkeypatch.setattr(policy.Policy, "uses_cache", False)
     compiles, report = limits_met(shifting)
@@ -145,9 +146,9 @@ def tries_of_body(function, monkeypatch):
     steps = decode(function.__code__).instructions
     (index,) = (n for n, step in enumerate(steps) if step.arg == (operator.mul, 2))
 
-    def counting(self, context):
-        counted.append(len(context) == 1 and context[0][1] == index)
-        return spend(self, context)
+    def counting(self, reached, position, size):
+        counted.append(position == index)
+        return spend(self, reached, position, size)
 
     with monkeypatch.context() as patch:
         patch.setattr(fuel.Fuel, "spend", counting)

@@ -53,6 +53,9 @@ from pijit.library.protocol import Unsupported, WillRaise
 from pijit.profiling.samples import is_users
 
 _LONGEST_ALPHABET = 64
+_DEFERRING = (int, float, complex, types.NoneType)
+# These give NotImplemented whatever they are asked.
+_NO_METHODS = {name: vars(object)[name] for name in ("__lt__", "__le__", "__gt__", "__ge__")}
 
 
 def _size(t: Tracer, node: ValueNode) -> Value:
@@ -194,21 +197,38 @@ def _users_class(t: Tracer, node: ValueNode) -> type | None:
     return cls if cls and is_mutable_class(cls) else None
 
 
+def _is_all_python(cls: type) -> bool:
+    return all(map(is_mutable_class, cls.__mro__[:-1]))
+
+
+def _goes_first(t: Tracer, right: type, left: type, reflected: str, is_comparison: bool) -> bool:
+    """Whether the right side's class is a subclass whose method is asked before the left's."""
+    if left not in right.__mro__[1:]:
+        return False
+    declining = _NO_METHODS.get(reflected) if is_comparison else class_member(t, left, reflected)
+    return class_member(t, right, reflected) is not declining
+
+
 def _binary(
     function: Any, names: tuple[str, ...], reflected: str, t: Tracer, a: ValueNode, b: ValueNode, /
 ) -> Result:
-    """A Python number leaves every operator to the other side; NumPy's values do not."""
+    """None and Python's numbers leave every operator to the other side; NumPy's values do not."""
     ours, theirs = _users_class(t, a), _users_class(t, b)
+    is_comparison = function.__name__ in COMPARISONS
     if theirs and theirs is not ours:
         guard_bases(t, theirs)
     if ours and (t.state.class_of(b) or as_number(b)):
-        if theirs and theirs is not ours and issubclass(theirs, ours):
-            raise Unsupported
         defined = [name for name in names if class_member(t, ours, name) is not UNKNOWN]
         cls, name, operands = ours, (defined or names)[0], (a, b)
-        is_reflected = theirs is not ours or function.__name__ in COMPARISONS
+        is_reflected = theirs is not ours or is_comparison
         unasked = tuple(defined[1:]), (reflected,) if is_reflected else ()
-    elif theirs and t.state.class_of(a) in (int, float, complex) and theirs.__base__ is object:
+        if theirs and _goes_first(t, theirs, ours, reflected, is_comparison):
+            if not is_comparison:
+                raise Unsupported
+            cls, name, operands, unasked = theirs, reflected, (b, a), (names, ())
+    elif theirs and t.state.class_of(a) in _DEFERRING and _is_all_python(theirs):
+        if class_member(t, theirs, reflected) is _NO_METHODS.get(reflected, UNKNOWN):
+            raise WillRaise
         cls, name, operands, unasked = theirs, reflected, (b, a), ((), ())
     else:
         raise Unsupported

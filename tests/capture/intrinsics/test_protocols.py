@@ -435,3 +435,44 @@ def test_a_generator_that_an_exit_made_real_is_no_graph_break(agrees, monkeypatc
 
     monkeypatch.setattr("pijit.driver.tiering.tier._EAGER_LOOP", 0)
     assert agrees(total, (200,), always_exits=True).side_exits
+
+
+class Parent:
+    def __add__(self, other):
+        return 1
+
+    def __radd__(self, other):
+        return 2
+
+    def __lt__(self, other):
+        return 3
+
+    def __eq__(self, other):
+        return 4 if type(self) is Parent else 5
+
+    __hash__ = None
+
+
+class Heir(Parent):
+    pass
+
+
+class Rebel(Parent):
+    def __radd__(self, other):
+        return 6
+
+    def __gt__(self, other):
+        return NotImplemented
+
+
+def test_a_subclass_on_the_right_is_asked_first_only_when_python_would(agrees):
+    def inherited():
+        a, b = Parent(), Heir()
+        return a + b, a < b, a == b, b == a, 1.5 + b, None + b
+
+    def overridden():
+        return Parent() + Rebel(), Parent() < Rebel()
+
+    assert inherited() == (1, 3, 5, 5, 2, 2)
+    agrees(inherited, ())
+    assert pijit.jit(overridden)() == (6, 3)

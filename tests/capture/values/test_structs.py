@@ -105,9 +105,10 @@ def test_inheritance_operators_and_constants_in_a_list_that_starts_as_nones(unbo
             shapes[n] += shapes[n - 1]
             shapes[n // 2].state = State.BUSY
             shapes[n // 3].marks.append(n)
-        return shapes, [each.state is State.BUSY for each in shapes], copy.copy(shapes[-1])
+        shapes.append(copy.copy(shapes[-1]))
+        return shapes, [each.state is State.BUSY for each in shapes]
 
-    unboxed(f, (12,), rounds=2)
+    unboxed(f, (12,))
 
 
 def test_heaps_and_a_dict_that_loses_entries(unboxed):
