@@ -14,6 +14,8 @@ and in the real constants of their arithmetic. Those become inputs, captured val
 The largest calls go first, and those inside the one copy that is left are then counted again.
 Costly work that is the same in every call, or in every iteration of a loop round them, stays in the
 caller, where GVN and LICM can do it once. Calls that still have much work in common stay inlined.
+LLVM's time grows faster than a function's length, so a graph that is still over its budget then
+gives up calls that occur only once.
 
 It is sound because a subroutine has no effect that its caller could see, so each exit may go back
 to before the call. A call stays inlined if it uses a Python object but to call a library, may
@@ -24,7 +26,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pijit.ir.analysis.aliases import AliasClasses, is_container, is_view
@@ -43,6 +45,8 @@ from pijit.settings import Optimisation
 FEWEST_CALLS = 2
 # These count the ops that compute on arrays: in one call, and in all the copies that are spared.
 FEWEST_ARRAY_OPS, FEWEST_SPARED = 12, 40
+# The budget of one graph, and the least that a call must take off it.
+MOST_ARRAY_OPS, FEWEST_IF_ALONE = 200, 20
 # Smaller arrays live in registers or on the stack, which they could not if they crossed a call.
 FEWEST_ELEMENTS = 16
 # The share of the calls' work that GVN would have spared.
@@ -59,35 +63,55 @@ _NO_SNAPSHOT = Snapshot(())
 
 def outline_calls(graph: Graph) -> None:
     """Leave no marks."""
-    marks = [op for op in graph.ops() if op.name == "call_begins"]
-    counts = collections.Counter(op.attrs["function"] for op in marks)
-    drop_call_marks(
-        graph, {o.attrs["call"] for o in marks if counts[o.attrs["function"]] < FEWEST_CALLS}
-    )
-    if max(counts.values(), default=0) < FEWEST_CALLS or not Optimisation.OUTLINING.is_on:
-        return drop_call_marks(graph)
-    _split_at_marks(graph)
-    graphs = [graph]
-    sizes = {call.mark: len(call.ops) for call in _calls_in(graph, set(marks))}
-    for size in sorted(set(sizes.values()), reverse=True):
-        wanted = {mark for mark in sizes if sizes[mark] == size}
-        alike: dict[Hashable, list[_Call]] = collections.defaultdict(list)
-        for call in (call for each in graphs for call in _calls_in(each, wanted)):
-            if call.is_separable():
-                alike[call.signature()].append(call)
-        for calls in alike.values():
-            if _repays(calls) and (callee := _outline(calls)):
-                graphs.append(callee.graph)
+    marks = {op for op in graph.ops() if op.name == "call_begins"}
+    counts = collections.Counter(mark.attrs["function"] for mark in marks)
+    graphs, is_repeated = [graph], max(counts.values(), default=0) >= FEWEST_CALLS
+    if (is_repeated or _work(graph.ops()) > MOST_ARRAY_OPS) and Optimisation.OUTLINING.is_on:
+        _split_at_marks(graph)
+        graphs += _share_repeated(
+            graph, {m for m in marks if counts[m.attrs["function"]] >= FEWEST_CALLS}
+        )
+        graphs += [callee.graph for each in graphs for callee in _fit_budget(each, marks)]
     for each in graphs:
         drop_call_marks(each)
 
 
-def drop_call_marks(graph: Graph, calls: set[Hashable] | None = None) -> None:
-    """Those of some calls, or of all."""
-    remove(
-        graph.blocks(),
-        lambda op: op.name in _MARKS and (calls is None or op.attrs["call"] in calls),
-    )
+def drop_call_marks(graph: Graph) -> None:
+    remove(graph.blocks(), lambda op: op.name in _MARKS)
+
+
+def _share_repeated(graph: Graph, marks: set[Op]) -> list[Graph]:
+    """Gives the graphs of the subroutines."""
+    sizes, made = {call.mark: len(call.ops) for call in _calls_in(graph, marks)}, list[Graph]()
+    for size in sorted(set(sizes.values()), reverse=True):
+        wanted = {mark for mark in sizes if sizes[mark] == size}
+        alike: dict[Hashable, list[_Call]] = collections.defaultdict(list)
+        for call in (call for each in (graph, *made) for call in _calls_in(each, wanted)):
+            if call.is_separable():
+                alike[call.signature()].append(call)
+        for calls in filter(_repays, alike.values()):
+            _hoist_invariants(calls)
+            if _common_share(calls) > _MOST_COMMON:
+                # With no first mark, they are not outlined one by one either.
+                for call in calls:
+                    call.before.ops.remove(call.mark)
+            elif _repays(calls) and (callee := _outline(calls)):
+                made.append(callee.graph)
+    return made
+
+
+def _fit_budget(graph: Graph, marks: set[Op]) -> Iterator[Subroutine]:
+    """Outline the largest calls that are within the budget, until the graph is too."""
+    excess, gone = _work(graph.ops()) - MOST_ARRAY_OPS, set[Block]()
+    works = {call: _work(call.ops) for call in (_calls_in(graph, marks) if excess > 0 else ())}
+    for call in sorted(works, key=works.__getitem__, reverse=True):
+        is_due = excess > 0 and FEWEST_IF_ALONE <= works[call] <= MOST_ARRAY_OPS
+        if is_due and call.before not in gone and call.is_separable():
+            _hoist_invariants([call])
+            if callee := _outline([call]):
+                excess -= works[call]
+                gone.update(call.blocks)
+                yield callee
 
 
 def _split_at_marks(graph: Graph) -> None:
@@ -275,8 +299,12 @@ def _is_array_work(op: Op) -> bool:
     return is_large and not is_view(op) and op.name not in ("size", "load", "store")
 
 
+def _work(ops: Iterable[Op]) -> int:
+    return sum(map(_is_array_work, ops))
+
+
 def _repays(calls: Sequence[_Call]) -> bool:
-    count = sum(map(_is_array_work, calls[0].ops))
+    count = _work(calls[0].ops)
     is_large = count >= FEWEST_ARRAY_OPS and count * (len(calls) - 1) >= FEWEST_SPARED
     return is_large and len(calls) >= FEWEST_CALLS
 
@@ -294,17 +322,16 @@ def _common_share(calls: Sequence[_Call]) -> float:
                 originals.update(zip(op.results, first.results, strict=True))
                 repeats[first] += _is_array_work(op) and not has_effect(op)
     repeated = sum(count for count in repeats.values() if count < len(calls) - 1)
-    return repeated / max(1, sum(_is_array_work(op) for call in calls for op in call.ops))
+    return repeated / max(1, _work(calls[0].ops) * len(calls))
 
 
 def _outline(calls: Sequence[_Call]) -> Subroutine | None:
     """The first call's blocks become the subroutine's."""
-    _hoist_invariants(calls)
     outputs = _outputs(calls)
     model = calls[0]
     made = model.definitions()
     results = [made[n] for n in outputs.results]
-    if not (_repays(calls) and _are_new(model, results)) or _common_share(calls) > _MOST_COMMON:
+    if not _are_new(model, results):
         return None
     views = [[copy_op(op, op.operands) for op in outputs.views_in(call)] for call in calls]
     body = graph_like(model.graph, model.mark.attrs["function"])
@@ -436,7 +463,7 @@ def _invariant_positions(calls: Sequence[_Call]) -> list[int]:
         are_older = (
             loop and homes.get(v) not in loop for v, loop in zip(values, loops, strict=True)
         )
-        return len(set(map(_bits, values))) == 1 or all(are_older)
+        return (len(calls) > 1 and len(set(map(_bits, values))) == 1) or all(are_older)
 
     varying = {values[0] for values in columns if not is_invariant(values)}
     invariant = set(model.inputs()) - varying

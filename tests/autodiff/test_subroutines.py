@@ -116,12 +116,12 @@ def test_closures_in_a_loop_give_factors_and_leak_nothing(eagerly, built, native
     assert [value.array.shape for value in opened] == [(24,)] * 3
     counts = [*map(sys.getrefcount, (x, *some))]
     tracemalloc.start()
-    for _ in range(200):
+    for _ in range(100):
         gradient(x)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert held < 100_000 and counts == [*map(sys.getrefcount, (x, *some))]
-    assert native_runs() == 201
+    assert held < 50_000 and counts == [*map(sys.getrefcount, (x, *some))]
+    assert native_runs() == 101
 
 
 def picked(x, i):
@@ -320,6 +320,19 @@ def test_small_callees_stay_inlined_and_the_switch_keeps_all(calls, monkeypatch)
     assert calls(deep, x)
     monkeypatch.setenv("PIJIT_SKIP", "outlining")
     assert not calls(deep, x)
+
+
+def test_a_derivative_over_its_budget_gives_up_calls_that_differ(oracle, calls, monkeypatch):
+    monkeypatch.setattr(outlining, "MOST_ARRAY_OPS", 35)
+    monkeypatch.setattr(outlining, "FEWEST_IF_ALONE", 10)
+    block, x = Block(), RANDOM.normal(size=(24, 24))
+
+    def narrowing(x):
+        return block(block(block(x)[:22])[:20]).sum()
+
+    oracle.reverse(narrowing, x)
+    names = ["Block.__call__.backward"] * 2 + ["Block.__call__.forward"] * 2
+    assert calls(narrowing, x) == [(name, 1) for name in names]
 
 
 def test_a_long_loop_in_a_callee_keeps_its_checkpoints(eagerly, calls):
