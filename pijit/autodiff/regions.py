@@ -131,16 +131,18 @@ class Region:
     """Runs from `first`, which starts with `derive`, to `last`, which holds only the closing op.
 
     Paths that leave native code, or close the region by another op, are not part of it.
-    One that `is_subroutine` is the body of a call in another region, which has the `hazards`.
-    If it `is_summed`, that may add up the cotangents that several calls give.
-    `calls` has the derivatives of its own calls, and `infinite` values that may be a pole's.
+    `calls` has the derivatives of its calls, and `infinite` the values that may be a pole's.
+
+    One with an `ending` is the body of a subroutine, which that op returns from. The calling region
+    has the `hazards`, and if this one `is_summed`, may add up the cotangents from several calls.
     """
 
     def __init__(self, graph: Graph, opening: Op, closing: Op) -> None:
         self.graph, self.opening, self.closing = graph, opening, closing
         self.first, self.last = split_before(graph, opening), isolate(graph, closing)
         self.followed: set[Op] = set()
-        self.is_subroutine, self.is_summed, self.hazards = False, False, Hazard.NONE
+        self.ending: Op | None = None
+        self.is_summed, self.hazards = False, Hazard.NONE
         self.calls: dict[Op, CallDerivative] = {}
         self.infinite: set[Value] = set()
         self.refresh()
@@ -154,6 +156,15 @@ class Region:
     @property
     def outputs(self) -> Sequence[Value]:
         return self.closing.operands[1:]
+
+    @property
+    def is_subroutine(self) -> bool:
+        return self.ending is not None
+
+    @property
+    def results(self) -> Sequence[Value]:
+        """The outputs, and whatever else a subroutine gives."""
+        return self.ending.operands if self.ending else self.outputs
 
     @property
     def level(self) -> int | None:
@@ -250,7 +261,7 @@ class Wrapped:
 
     def region(self, *, is_nested: bool = False) -> Region:
         region = Region(self.graph, self._opening, self._closing)
-        region.is_subroutine, region.is_nested = True, is_nested
+        region.ending, region.is_nested = self.ending, is_nested
         return region
 
 

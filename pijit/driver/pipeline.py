@@ -14,6 +14,7 @@ from pijit.errors import CompilerError
 from pijit.fusion import schedule
 from pijit.ir.graph import Exit, Graph
 from pijit.ir.ops.derivatives import MARKS
+from pijit.ir.ops.subroutines import with_subroutines
 from pijit.ir.verifier import verify
 from pijit.passes import PASSES
 from pijit.passes.scalar.store_fusion import fuse_stores
@@ -43,7 +44,7 @@ def _after(stage: str, graph: Graph, watch: Watcher | None) -> None:
 
 def optimise(graph: Graph, watch: Watcher | None = None) -> None:
     _after("capture", graph, watch)
-    if any(op.name in MARKS for op in graph.ops()):
+    if any(op.name in MARKS for each in with_subroutines(graph) for op in each.ops()):
         from pijit.autodiff.errstate import check_errors
         from pijit.autodiff.expansion import differentiate
 

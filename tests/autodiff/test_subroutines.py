@@ -242,6 +242,23 @@ def test_calls_agree_to_second_order(name, eagerly, oracle, calls):
     assert found and len(dict(found)) == len(found) and {n for _, n in found} == {count}
 
 
+def test_a_tape_keeps_its_own_copy_of_a_constant_result(eagerly, oracle, calls):
+    def scaled(x, start):
+        y, factor = x * 1.0, np.cos(start)
+        for _ in range(3):
+            factor = np.exp(-factor)
+            y = y * factor
+        return y, factor
+
+    def overwrites(x):
+        y, factor = scaled(x, X)
+        factor[:] = 0
+        return scaled(y, factor + 1)[0].sum()
+
+    oracle.reverse(overwrites, X)
+    assert calls(overwrites) == [("scaled.backward", 2), ("scaled.forward", 2)]
+
+
 def test_forward_mode_and_hessians_call_natively(eagerly, built, differences):
     def f(x):
         return wave(wave(x)).sum()

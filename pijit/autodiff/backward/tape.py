@@ -169,7 +169,7 @@ class Recall:
             return True
         if is_view(value.op):
             return False
-        is_given = value in self.region.outputs or (value.op and value.op.name == "watch")
+        is_given = value in self.region.results or (value.op and value.op.name == "watch")
         return bool(is_given) or not is_array(value) or self.paths.is_repeated(self._block)
 
     def _is_counted(self, value: Value) -> bool:

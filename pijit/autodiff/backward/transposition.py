@@ -131,7 +131,7 @@ class _Reverser:
         if value in self.forward.linear or all(op.name != "suspend" for op in self.users):
             return False
         class_of = self.overwrites.classes.of
-        outputs = map(class_of, self.region.outputs)
+        outputs = map(class_of, self.region.results)
         return class_of(value) in self.is_stable.foreign.union(outputs)
 
     def _runs_once(self, user: Op) -> bool:
