@@ -181,3 +181,25 @@ def test_repeats_are_made_once_and_an_input_must_be_there():
     assert guards.finish().load().first_failure(({},)) == 1
     with pytest.raises(TypeError):
         guards.finish().load().first_failure(())
+
+
+def test_a_change_to_a_class_is_seen_after_its_tests_have_passed():
+    class Base:
+        def method(self):
+            pass
+
+    class Derived(Base):
+        pass
+
+    guards = Guards()
+    guards.has_class(guards.argument(0), int)
+    guards.is_(guards.class_attribute(Derived, "method"), Base.method)
+    guards.missing(guards.class_attribute(Derived, "other"))
+    first_failure = guards.finish().load().first_failure
+    assert [first_failure((each,)) for each in (1, 1, "", 1)] == [None, None, 0, None]
+    Base.other = 1
+    assert [first_failure((1,)) for _ in range(2)] == [2, 2]
+    del Base.other
+    assert first_failure((1,)) is None
+    Derived.method = None
+    assert first_failure((1,)) == 1

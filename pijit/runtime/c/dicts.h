@@ -33,6 +33,33 @@ static inline Py_ssize_t find_text(PyDictKeysObject *keys, PyObject *text) {
     return ABSENT;
 }
 
+/* The place of the value for a string, among keys that are all such, or NULL if they lack it.
+   `hint` remembers the position. */
+static inline PyObject **text_value(PyDictKeysObject *keys, PyDictValues *values, PyObject *text,
+                                    int *hint) {
+    PyDictUnicodeEntry *entries = DK_UNICODE_ENTRIES(keys);
+    Py_ssize_t at = *hint;
+    if (UNLIKELY(at >= keys->dk_nentries || entries[at].me_key != text)) {
+        if ((at = find_text(keys, text)) == ABSENT)
+            return NULL;
+        *hint = at;
+    }
+    return values ? &values->values[at] : &entries[at].me_value;
+}
+
+/* A borrowed value, or NULL with no error set. */
+static inline PyObject *hinted_lookup(PyObject *dict, PyObject *key, int *hint) {
+    PyDictObject *table = (PyDictObject *)dict;
+    if (LIKELY(DK_IS_UNICODE(table->ma_keys) && PyUnicode_CheckExact(key))) {
+        PyObject **place = text_value(table->ma_keys, table->ma_values, key, hint);
+        return place ? *place : NULL;
+    }
+    PyObject *value = PyDict_GetItemWithError(dict, key);
+    if (!value)
+        PyErr_Clear();
+    return value;
+}
+
 /* Whether a value may be put in place of another with no word to the dict. A watcher would have to
    be told, and a dict that holds only numbers and strings may be unknown to the collector. */
 static inline int is_open_to_stores(PyDictObject *dict) {

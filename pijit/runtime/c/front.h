@@ -4,29 +4,6 @@
 
 #include "pijit.h"
 
-/* The last answer to the lookup of one key. */
-typedef struct {
-    uint64_t version;
-    PyObject *value;
-} LookupCache;
-
-/* A borrowed value, or NULL with no error set. CPython 3.11 stamps each state of each dictionary
-   with a number of its own; later versions do not keep that up, so they search every time. */
-static inline PyObject *pijit_lookup(PyObject *dict, PyObject *key, LookupCache *cache) {
-#if PY_MINOR_VERSION == 11
-    uint64_t version = ((PyDictObject *)dict)->ma_version_tag;
-    if (LIKELY(version == cache->version))
-        return cache->value;
-#else
-    uint64_t version = 0;
-#endif
-    PyObject *value = PyDict_GetItemWithError(dict, key);
-    if (!value)
-        PyErr_Clear();
-    *cache = (LookupCache){version, value};
-    return value;
-}
-
 /* quiet.c */
 
 int pijit_quiet_init(void);

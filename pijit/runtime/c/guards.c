@@ -1,10 +1,12 @@
 /* Runs the loads and tests that runtime/guards.py builds, without allocating or running Python. */
+#include "instances.h"
+
 #include "guards.h"
 
 #include <structmember.h>
 
-static inline PyObject *lookup(PyObject *dict, PyObject *key, LookupCache *cache) {
-    return dict && PyDict_Check(dict) ? pijit_lookup(dict, key, cache) : NULL;
+static inline PyObject *lookup(PyObject *dict, PyObject *key, int *hint) {
+    return dict && PyDict_Check(dict) ? hinted_lookup(dict, key, hint) : NULL;
 }
 
 /* A class loses its version when it or a base is changed, and no version is given twice. */
@@ -35,16 +37,16 @@ static PyObject *load_member(PyObject *owner, PyObject *name, GuardStep *step) {
 }
 
 static inline PyObject *load_attribute(PyObject *owner, PyObject *name, GuardStep *step) {
-    LookupCache *cache = step->caches;
+    int *hint = step->positions;
     if (PyModule_CheckExact(owner))
-        return lookup(*(PyObject **)((char *)owner + PyModule_Type.tp_dictoffset), name, cache);
+        return lookup(*(PyObject **)((char *)owner + PyModule_Type.tp_dictoffset), name, hint);
     PyObject **slot = find_member(owner, name, step);
     if (slot)
         return *slot;
     if (Py_TYPE(owner)->tp_flags & Py_TPFLAGS_MANAGED_DICT)
-        return pijit_own_attribute(owner, name, &step->position);
+        return pijit_own_attribute(owner, name, hint);
     PyObject **dict = _PyObject_GetDictPtr(owner);
-    return dict ? lookup(*dict, name, cache) : NULL;
+    return dict ? lookup(*dict, name, hint) : NULL;
 }
 
 static PyObject *load_item(PyObject *sequence, Py_ssize_t index) {
@@ -63,15 +65,15 @@ static inline Py_ALWAYS_INLINE PyObject *load(GuardKind kind, GuardStep *step,
     case GUARD_argument: return arguments[step->numbers[0]];
     case GUARD_constant: return objects[0];
     case GUARD_global:
-        value = lookup(objects[1], objects[0], &step->caches[0]);
-        return value ? value : lookup(objects[2], objects[0], &step->caches[1]);
+        value = lookup(objects[1], objects[0], &step->positions[0]);
+        return value ? value : lookup(objects[2], objects[0], &step->positions[1]);
     case GUARD_class_attribute: return class_lookup((PyTypeObject *)objects[1], objects[0], step);
     default: break;
     }
     if (!(value = registers[step->operands[0]]))
         return NULL;
     switch (kind) {
-    case GUARD_lookup: return lookup(value, objects[0], step->caches);
+    case GUARD_lookup: return lookup(value, objects[0], step->positions);
     case GUARD_cell: return PyCell_Check(value) ? PyCell_GET(value) : NULL;
     case GUARD_item: return load_item(value, step->numbers[0]);
     case GUARD_attribute: return load_attribute(value, objects[0], step);
@@ -165,7 +167,9 @@ static int has_keys(PyObject *dict, PyObject *keys) {
     return 1;
 }
 
-static int fits_int64(PyObject *value) {
+static inline int fits_int64(PyObject *value) {
+    if (LIKELY(PyLong_CheckExact(value) && digit_count(value) < WORD_DIGITS))
+        return 1;
     int overflow = 1;
     if (PyLong_Check(value))
         PyLong_AsLongLongAndOverflow(value, &overflow);
@@ -305,15 +309,31 @@ static inline Py_ALWAYS_INLINE int holds(GuardKind kind, const GuardStep *step,
     run_##name : if (UNLIKELY(!holds(GUARD_##name, step, registers))) return step->tests_before;   \
     goto *labels[(++step)->kind];
 
-Py_ssize_t pijit_first_failure(const GuardProgram *program, PyObject *const *arguments,
-                               PyObject **registers) {
+static Py_ssize_t run_steps(GuardStep *step, PyObject *const *arguments, PyObject **registers) {
     static const void *const labels[] = {LOADS(AS_LABEL) TESTS(AS_LABEL) &&passed};
-    GuardStep *step = program->steps;
     goto *labels[step->kind];
     LOADS(RUN_LOAD)
     TESTS(RUN_TEST)
 passed:
     return -1;
+}
+
+static Py_NO_INLINE Py_ssize_t run_all(const GuardProgram *program, PyObject *const *arguments,
+                                       PyObject **registers) {
+    Py_ssize_t failure = run_steps(program->steps, arguments, registers);
+    for (Py_ssize_t i = 0; failure < 0 && i < program->class_count; i++)
+        program->classes[i].version = program->classes[i].class->tp_version_tag;
+    return failure;
+}
+
+Py_ssize_t pijit_first_failure(const GuardProgram *program, PyObject *const *arguments,
+                               PyObject **registers) {
+    for (Py_ssize_t i = 0; i < program->class_count; i++) {
+        const KnownClass *known = &program->classes[i];
+        if (UNLIKELY(!known->version || known->version != known->class->tp_version_tag))
+            return run_all(program, arguments, registers);
+    }
+    return run_steps(program->brief, arguments, registers);
 }
 
 static inline int still_holds(const Guards *guards, const Recheck *recheck, const Call *call) {

@@ -23,15 +23,22 @@ typedef struct {
     int operands[2];
     PyObject *objects[3];
     Py_ssize_t *numbers;
-    LookupCache caches[2];
     unsigned version; /* of the class in which `member` was last looked up */
     PyObject *member; /* borrowed from that class */
-    int position; /* where an attribute was last found among an instance's values */
+    int positions[2]; /* where a key or an attribute was last found, and where a builtin was */
 } GuardStep;
 
 typedef struct {
-    GuardStep *steps;
-    Py_ssize_t length;
+    PyTypeObject *class;
+    unsigned version; /* that it had when all the steps last passed, or 0 */
+} KnownClass;
+
+/* Many steps only test what some classes hold. While those classes keep their versions, it is
+   enough to run the other steps, which are `brief`. */
+typedef struct {
+    GuardStep *steps, *brief;
+    KnownClass *classes;
+    Py_ssize_t length, class_count;
 } GuardProgram;
 
 /* The part of the guards that is run again during a call. */

@@ -41,8 +41,48 @@ static int read_step(Guards *guards, GuardStep *step, PyObject *description) {
     return 0;
 }
 
+static void note_class(GuardProgram *program, PyObject *class) {
+    for (Py_ssize_t i = 0; i < program->class_count; i++)
+        if ((PyObject *)program->classes[i].class == class)
+            return;
+    program->classes[program->class_count++].class = (PyTypeObject *)class;
+}
+
+/* Copies the steps, less the tests that a class's version settles and the loads that only those
+   need. The copies share their `numbers`. */
+static void abridge(const Guards *guards, GuardProgram *program) {
+    PyObject *class_of[guards->register_count + 1];
+    char is_needed[guards->register_count + 1];
+    memset(class_of, 0, sizeof class_of);
+    memset(is_needed, 0, sizeof is_needed);
+    for (Py_ssize_t i = 0; i < guards->input_count; i++)
+        is_needed[guards->inputs[i]] = 1;
+    char is_settled[program->length + 1];
+    for (Py_ssize_t i = 0; i < program->length; i++) {
+        const GuardStep *step = &program->steps[i];
+        GuardKind kind = step->kind;
+        if (kind == GUARD_class_attribute)
+            class_of[step->target] = step->objects[1];
+        int is_identity = kind == GUARD_is || kind == GUARD_missing || kind == GUARD_present;
+        if ((is_settled[i] = is_identity && class_of[step->operands[0]]))
+            note_class(program, class_of[step->operands[0]]);
+        else
+            is_needed[step->operands[0]] = is_needed[step->operands[1]] = 1;
+    }
+    GuardStep *copy = program->brief;
+    for (Py_ssize_t i = 0; i <= program->length; i++) {
+        const GuardStep *step = &program->steps[i];
+        int is_idle = step->kind == GUARD_class_attribute && !is_needed[step->target];
+        if (i == program->length || !(is_settled[i] || is_idle))
+            *copy++ = *step;
+    }
+}
+
 static int read_program(Guards *guards, GuardProgram *program, PyObject *steps) {
-    if (!(program->steps = PyMem_Calloc(PyTuple_GET_SIZE(steps) + 1, sizeof(GuardStep)))) {
+    size_t room = PyTuple_GET_SIZE(steps) + 1;
+    if (!(program->steps = PyMem_Calloc(room, sizeof(GuardStep))) ||
+        !(program->brief = PyMem_Calloc(room, sizeof(GuardStep))) ||
+        !(program->classes = PyMem_Calloc(room, sizeof(KnownClass)))) {
         PyErr_NoMemory();
         return -1;
     }
@@ -54,6 +94,7 @@ static int read_program(Guards *guards, GuardProgram *program, PyObject *steps) 
             return -1;
         step[1].tests_before = step->tests_before + (step->target < 0);
     }
+    abridge(guards, program);
     return 0;
 }
 
@@ -67,6 +108,8 @@ static void free_program(GuardProgram *program) {
     for (Py_ssize_t i = 0; i < program->length; i++)
         PyMem_Free(program->steps[i].numbers);
     PyMem_Free(program->steps);
+    PyMem_Free(program->brief);
+    PyMem_Free(program->classes);
 }
 
 static PyObject *guards_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
@@ -82,7 +125,7 @@ static PyObject *guards_new(PyTypeObject *type, PyObject *args, PyObject *kwargs
     self->source = Py_NewRef(args);
     self->conditions = conditions;
     self->input_count = PyTuple_GET_SIZE(inputs);
-    if (read_program(self, &self->all, all) < 0 || !(self->inputs = read_numbers(inputs)) ||
+    if (!(self->inputs = read_numbers(inputs)) || read_program(self, &self->all, all) < 0 ||
         read_recheck(self, &self->stable, stable, pinned) < 0 ||
         read_recheck(self, &self->watched, watched, unwritten) < 0)
         Py_CLEAR(self);

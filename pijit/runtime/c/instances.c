@@ -143,35 +143,46 @@ static inline PyObject **known_place(Site *site, PyObject *owner) {
     return base ? (PyObject **)(base + site->offset) : NULL;
 }
 
-static inline int lacks_name(Site *site, PyObject *owner, PyDictKeysObject *keys, PyObject *name) {
-    if (site->key_count == &keys->dk_nentries && keys->dk_nentries == site->known_count)
-        return 1;
-    int lacks = find_text(keys, name) == ABSENT;
-    if (lacks && keys == shared_keys(owner)) {
+/* The dict of an instance that has one of its own, as a copy has, or one that got an attribute
+   long after it was made. NULL unless its keys are strings and the site knows the class. */
+static inline PyDictObject *known_dict(Site *site, PyObject *owner) {
+    PyDictObject *dict;
+    if (site->version != Py_TYPE(owner)->tp_version_tag || site->home != IN_INSTANCE ||
+        values_of(owner, &dict) || !dict)
+        return NULL;
+    return DK_IS_UNICODE(dict->ma_keys) ? dict : NULL;
+}
+
+static inline PyObject **known_entry(Call *call, Site *site, PyDictObject *dict) {
+    PyDictUnicodeEntry *entry = &DK_UNICODE_ENTRIES(dict->ma_keys)[site->position];
+    if (site->position >= dict->ma_keys->dk_nentries || entry->me_key != call->objects[site->name])
+        return NULL;
+    return dict->ma_values ? &dict->ma_values->values[site->position] : &entry->me_value;
+}
+
+/* What the class holds, unless the instance's dict hides it. */
+static __attribute__((noinline)) PyObject *member_behind(Call *call, Site *site, PyObject *owner,
+                                                         PyDictKeysObject *keys) {
+    if (!site->member || find_text(keys, call->objects[site->name]) != ABSENT)
+        return look_up(call, site, owner);
+    if (keys == shared_keys(owner)) {
         site->key_count = &keys->dk_nentries;
         site->known_count = keys->dk_nentries;
     }
-    return lacks;
+    return site->member;
 }
 
-/* The same for an instance that has a dict of its own, as a copy or an unpickled one has. */
-static inline PyObject *known_entry(Call *call, Site *site, PyObject *owner) {
-    PyDictObject *dict;
-    if (site->version != Py_TYPE(owner)->tp_version_tag || site->home != IN_INSTANCE ||
-        values_of(owner, &dict) || !dict || !DK_IS_UNICODE(dict->ma_keys))
-        return NULL;
-    PyDictKeysObject *keys = dict->ma_keys;
-    PyObject *name = call->objects[site->name];
-    if (site->how & EXPECTS_CLASS)
-        return lacks_name(site, owner, keys, name) ? site->member : NULL;
-    PyDictUnicodeEntry *entry = &DK_UNICODE_ENTRIES(keys)[site->position];
-    return site->position < keys->dk_nentries && entry->me_key == name ? entry->me_value : NULL;
-}
-
+/* Each call that this makes is its last act, so it has no registers to save. */
 static PyObject *pijit_attribute(Call *call, Site *site, PyObject *owner) {
     PyObject **place = known_place(site, owner);
-    PyObject *found = place ? *place : known_entry(call, site, owner);
-    return LIKELY(found) ? found : look_up(call, site, owner);
+    PyDictObject *dict = place ? NULL : known_dict(site, owner);
+    if (dict && site->how & EXPECTS_CLASS) {
+        const Py_ssize_t *count = &dict->ma_keys->dk_nentries;
+        int is_unhidden = site->key_count == count && *count == site->known_count;
+        return is_unhidden ? site->member : member_behind(call, site, owner, dict->ma_keys);
+    }
+    place = dict ? known_entry(call, site, dict) : place;
+    return LIKELY(place && *place) ? *place : look_up(call, site, owner);
 }
 
 /* A new reference to the object that a word stands for. */
@@ -279,7 +290,9 @@ static int pijit_set_attribute(Call *call, Site *site, PyObject *owner, Word wor
     PyDictObject *dict = NULL;
     if (place && site->home == IN_INSTANCE)
         values_of(owner, &dict);
-    if (LIKELY(place && *place && !dict))
+    else if (!place && (dict = known_dict(site, owner)))
+        place = known_entry(call, site, dict);
+    if (LIKELY(place && *place && (!dict || is_open_to_stores(dict))))
         return pijit_replace(call, place, site->how, word, frame, live);
     return set_slowly(call, site, owner, word, frame, live);
 }

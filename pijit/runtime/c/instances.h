@@ -41,16 +41,7 @@ static inline PyObject **instance_value(PyObject *owner, PyObject *name, int *hi
         return NULL;
     PyDictKeysObject *keys = values ? shared_keys(owner) : (*dict)->ma_keys;
     values = values ? values : (*dict)->ma_values;
-    if (!DK_IS_UNICODE(keys))
-        return NULL;
-    PyDictUnicodeEntry *entries = DK_UNICODE_ENTRIES(keys);
-    Py_ssize_t at = *hint;
-    if (UNLIKELY(at >= keys->dk_nentries || entries[at].me_key != name)) {
-        if ((at = find_text(keys, name)) == ABSENT)
-            return NULL;
-        *hint = at;
-    }
-    return values ? &values->values[at] : &entries[at].me_value;
+    return DK_IS_UNICODE(keys) ? text_value(keys, values, name, hint) : NULL;
 }
 
 /* What generated code adds an offset to, or NULL if the instance has no values. */

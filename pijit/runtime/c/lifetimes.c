@@ -221,11 +221,8 @@ static inline int outlives(PyObject *object, PyObject *const *frame, Form live, 
     return left > 0;
 }
 
-/* Whether only native code keeps an object alive, and its death could be seen. One that is
-   DISPLACED is about to lose a reference in the heap, and OWNS_INPUTS says that the inputs were the
-   variables of a frame that CPython has given up. */
-int pijit_death_is_due(Call *call, PyObject *const *frame, Form live, PyObject *owner,
-                       int64_t flags) {
+static __attribute__((noinline)) int dies_visibly(Call *call, PyObject *const *frame, Form live,
+                                                  PyObject *owner, int64_t flags) {
     PyObject *object = object_of(owner);
     if (!object || (!PyType_IS_GC(Py_TYPE(object)) && (is_plain(object) || is_lone_array(object))))
         return 0;
@@ -237,6 +234,20 @@ int pijit_death_is_due(Call *call, PyObject *const *frame, Form live, PyObject *
     if (outlives(object, frame, live, others, may_have_buffer) || is_leaf(object))
         return 0;
     return try_death(call, frame, live, object, as_input > 0);
+}
+
+/* Whether only native code keeps an object alive, and its death could be seen. One that is
+   DISPLACED is about to lose a reference in the heap, and OWNS_INPUTS says that the inputs were the
+   variables of a frame that CPython has given up. */
+int pijit_death_is_due(Call *call, PyObject *const *frame, Form live, PyObject *owner,
+                       int64_t flags) {
+    if (!owner)
+        return 0;
+    /* Most are instances and lists that are no input, and that others hold. */
+    if (PyType_IS_GC(Py_TYPE(owner)) && !(call->input_filter & bit_of(owner)) &&
+        outlives(owner, frame, live, !!(flags & DISPLACED), 0))
+        return 0;
+    return dies_visibly(call, frame, live, owner, flags);
 }
 
 /* Whether each of these objects has a holder beside these places and native code. */

@@ -1,7 +1,7 @@
 /* Finds the error mode: whether a floating-point error can only be warned of or ignored, or else
    what it may do. The answers of NumPy and of the warnings filters are cached, so asking again
    takes a few comparisons of pointers. */
-#include "front.h"
+#include "dicts.h"
 
 typedef struct {
     int mode;     /* if the filters make no warning an error */
@@ -15,7 +15,7 @@ static PyObject *errstate_variable, *geterr, *warnings_dict, *filters_name;
 static PyObject *get_filters; /* set only where each context has filters of its own */
 
 static PyObject *known_errstate, *known_filters;
-static LookupCache filters_cache;
+static int filters_position;
 static ErrorState known_state;
 static int known_filters_raise;
 
@@ -116,9 +116,9 @@ int pijit_error_mode(void) {
     ErrorState state = error_state();
     if (state.mode || !state.warns)
         return state.mode;
-    PyObject *filters = get_filters
-                            ? PyObject_CallNoArgs(get_filters)
-                            : Py_XNewRef(pijit_lookup(warnings_dict, filters_name, &filters_cache));
+    PyObject *filters =
+        get_filters ? PyObject_CallNoArgs(get_filters)
+                    : Py_XNewRef(hinted_lookup(warnings_dict, filters_name, &filters_position));
     int raises = filters_raise(filters);
     Py_XDECREF(filters);
     return raises ? MODE_TRAPS : 0;

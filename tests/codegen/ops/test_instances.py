@@ -362,3 +362,22 @@ def test_no_collection_runs_while_no_cycle_can_have_been_made():
         assert compiled([], 50_000) <= 4
     finally:
         gc.callbacks.remove(note)
+
+
+def test_a_store_in_place_is_seen_through_the_dict_of_the_instance():
+    class Owner:
+        pass
+
+    owner = Owner()
+    table = vars(owner)
+    table.update({f"a{n}": [] for n in range(40)}, x=1.5)
+    read = pijit.jit(lambda: table["x"] * 2, fullgraph=True)
+
+    @pijit.jit(fullgraph=True)
+    def write(owner, value):
+        owner.x = value
+
+    for value in (2.5, 3.5):
+        before = read()
+        write(owner, value)
+        assert (before, read()) == (2 * value - 2, 2 * value)
