@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 class Counters(NamedTuple):
     """Objects that resumed code holds as constants.
 
-    It leaves by a back edge only when the truth of the header's counter in `loops` says so. It asks
+    It leaves by a back edge only when the truth of the header's test in `loops` says so. It asks
     whether each result is `in` its probe, by its instruction and depth, and so for `arguments`.
     """
 

@@ -77,6 +77,7 @@ class LoopCounter:
     spent: int
     threshold: int
     has_code: bool
+    def test(self) -> object: ...
 
 class FunctionCounter:
     code: CodeType

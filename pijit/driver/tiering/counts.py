@@ -170,9 +170,9 @@ class Counts:
         reenter: Callable[..., Any] | None = self._reenter()
         is_over: Any = self._is_over
         if start.code.co_name == "<genexpr>":  # it does little by itself, and is only probed
-            reenter, is_over = None, _native.LoopCounter()
-            is_over.cost, is_over.threshold = _CALL, _PROBED_EXPRESSION
-            counter.most_calls = _PROBED_CALLS
+            items = _native.LoopCounter()
+            items.cost, items.threshold = _CALL, _PROBED_EXPRESSION
+            reenter, is_over, counter.most_calls = None, items.test(), _PROBED_CALLS
         order = own.decoded, start.globals, self._through, reenter, own.counters, is_over
         if not self._stand_in_generator(counting_stand_in(*order)):
             self._stop_following()

@@ -89,8 +89,8 @@ class Instruments:
             for name in decoded.parameters
             if name not in cells
         }
-        self._probed = Counters(self.loops, probes, arguments)
-        self._bare = Counters(self.loops, {}, {})
+        tests = {index: loop.test() for index, loop in self.loops.items()}
+        self._probed, self._bare = Counters(tests, probes, arguments), Counters(tests, {}, {})
         self.counters = self._probed
 
     def __call__(self, key: Hashable, value: Any) -> None:

@@ -133,7 +133,6 @@ static PyTypeObject ProbeType = {
     .tp_members = probe_members,
 };
 
-/* Its truth counts one iteration, and says whether the frame should try for native code. */
 typedef struct {
     PyObject_HEAD
     int64_t cost, count, spent, threshold;
@@ -141,7 +140,15 @@ typedef struct {
     char has_code; /* then each frame tries at its first iteration too */
 } LoopCounter;
 
-static int loop_is_hot(LoopCounter *self) {
+/* Its truth counts one iteration, and says whether the frame should try for native code. It is not
+   the counter itself, so that pijit's own `if counter` counts nothing. */
+typedef struct {
+    PyObject_HEAD
+    LoopCounter *counter;
+} LoopTest;
+
+static int loop_is_hot(LoopTest *test) {
+    LoopCounter *self = test->counter;
     int64_t epoch, now = pijit_count(self->cost, &epoch)->work;
     int is_first = self->last < epoch || self->last > now;
     self->spent += is_first ? self->cost : now - self->last;
@@ -150,6 +157,30 @@ static int loop_is_hot(LoopCounter *self) {
         pijit_review_hook();
     return self->spent >= self->threshold || (is_first && self->has_code);
 }
+
+static void test_dealloc(LoopTest *self) {
+    Py_DECREF(self->counter);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyTypeObject LoopTestType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "pijit.runtime._native.LoopTest",
+    .tp_basicsize = sizeof(LoopTest),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)test_dealloc,
+    .tp_as_number = &(PyNumberMethods){.nb_bool = (inquiry)loop_is_hot},
+};
+
+static PyObject *make_test(PyObject *self, PyObject *unused) {
+    LoopTest *test = PyObject_New(LoopTest, &LoopTestType);
+    if (test)
+        test->counter = (LoopCounter *)Py_NewRef(self);
+    return (PyObject *)test;
+}
+
+static PyMethodDef loop_methods[] = {
+    {"test", make_test, METH_NOARGS, "An object whose truth counts an iteration."}, {NULL}};
 
 static PyMemberDef loop_members[] = {{"cost", T_LONGLONG, offsetof(LoopCounter, cost)},
                                      {"count", T_LONGLONG, offsetof(LoopCounter, count)},
@@ -165,11 +196,12 @@ static PyTypeObject LoopCounterType = {
     .tp_basicsize = sizeof(LoopCounter),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = PyType_GenericNew,
-    .tp_as_number = &(PyNumberMethods){.nb_bool = (inquiry)loop_is_hot},
+    .tp_methods = loop_methods,
     .tp_members = loop_members,
 };
 
 int pijit_counters_init(PyObject *module) {
-    return PyModule_AddType(module, &ProbeType) < 0 ? -1
-                                                    : PyModule_AddType(module, &LoopCounterType);
+    if (PyType_Ready(&LoopTestType) < 0 || PyModule_AddType(module, &ProbeType) < 0)
+        return -1;
+    return PyModule_AddType(module, &LoopCounterType);
 }
