@@ -24,13 +24,15 @@ _WRAPPERS |= {LINE: 20_000}
 _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 # With no loop, a saving smaller than this for each opaque call would never be noticed.
 _LOST_BESIDE_OPAQUE_CALL = 1500
-# What native code cannot shorten: a call of Python, and one of a library.
-_IN_PYTHON, _IN_LIBRARY = 300, 1000
+# What native code cannot shorten: a call of Python, one of a library, and one of a builtin.
+_IN_PYTHON, _IN_LIBRARY, _IN_BUILTIN = 300, 1000, 50
 # What each fake frame adds to an opaque call. The guards that run again after it take as long.
 _FAKE_FRAME = 120
 # What may run more often than this in one call is taken to be in a loop.
 _SELDOM = 20
 _GUARD_STEP = 3
+_OF_A_COLD_PATH = 0.02
+_CALLS, _PROBED = ("call", "call_pure"), (Opcode.CALL, Opcode.CALL_STAR, Opcode.APPLY)
 # With no count, enough that a loop which gains outweighs any opaque calls around it.
 _ITERATIONS = 1000
 _OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Opcode.UNPACK)
@@ -61,7 +63,7 @@ def _saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op])
     cost = sum(map(_native_time, ops)) if ops else 0
     if opcode in (Opcode.LOAD_ATTRIBUTE, Opcode.STORE_ATTRIBUTE):
         return _ATTRIBUTE - cost
-    if opcode not in _OPERATIONS or any(op.name in ("call", "call_pure") for op in ops):
+    if opcode not in _OPERATIONS or any(op.name in _CALLS for op in ops):
         return _INSTRUCTION - cost
     elements = [_elements(v.type) for op in ops for v in op.results if isinstance(v.type, Array)]
     if elements or any(op.name in ("reduce", "assign", "matmul") for op in ops):
@@ -84,6 +86,17 @@ def iterations(t: Tracer) -> int:
     return _ITERATIONS if counted is None else counted
 
 
+def weight_of(t: Tracer, ops: Sequence[Op]) -> float:
+    """How often the instruction that has emitted these is taken to run. A call on a path that
+    CPython never took, such as one that reports an error, is not held against the graph."""
+    if not (ops and any(op.name in _CALLS for op in ops)):
+        return t.state.weight
+    frames = (frame for frame in t.state.frames if not frame.in_prelude)
+    sites = [(f.decoded.name, f.index) for f in frames if f.instruction.opcode in _PROBED]
+    is_cold = any(t.inputs.ask(questions.was_passed_over, *site) for site in sites)
+    return t.state.weight * (_OF_A_COLD_PATH if is_cold else 1)
+
+
 class Costs(NamedTuple):
     """The nanoseconds of one call: in CPython, and saved by native code. `outside_loops` has the
     same two for the part that runs seldom."""
@@ -104,15 +117,19 @@ def costs(facts: Sequence[Fact], graph: Graph, guard_steps: int) -> Costs:
         if is_seldom and fact.ops and any("site" in op.attrs for op in fact.ops):
             checks += fact.weight
     outside = plain[True], saved[True] - _GUARD_STEP * guard_steps * checks
-    return Costs(sum(plain), sum(saved) - _lost_beside_calls(graph), outside)
+    return Costs(sum(plain), sum(saved) - _lost_beside_calls(facts, graph), outside)
 
 
-def _lost_beside_calls(graph: Graph) -> float:
-    ops = list(graph.ops())
-    if any(op.name == "poll" for op in ops):
+def _leaves_for_python(op: Op) -> bool:
+    is_opaque = op.name == "call" and op.exit is not None and op.exit.reason is Reason.OPAQUE
+    return is_opaque and not _calls_unit(op)
+
+
+def _lost_beside_calls(facts: Sequence[Fact], graph: Graph) -> float:
+    if any(op.name == "poll" for op in graph.ops()):
         return 0
-    calls = (op.exit for op in ops if op.name == "call" and op.exit and not _calls_unit(op))
-    return _LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
+    calls = sum(fact.weight for fact in facts for op in fact.ops if _leaves_for_python(op))
+    return _LOST_BESIDE_OPAQUE_CALL * calls
 
 
 def promise(facts: Sequence[Fact]) -> float:
@@ -123,7 +140,9 @@ def promise(facts: Sequence[Fact]) -> float:
 def _kept_by(op: Op) -> float:
     if op.name == "call":
         return 0 if _calls_unit(op) else _IN_PYTHON
-    return _IN_LIBRARY if op.attrs.get("framed") else 0
+    if op.name == "call_pure":
+        return _IN_LIBRARY if op.attrs.get("framed") else _IN_BUILTIN
+    return 0
 
 
 def _elements(array: Array) -> float:

@@ -40,6 +40,7 @@ from pijit.capture.control.join import merge
 from pijit.capture.control.loop_fixpoint import LoopCapture
 from pijit.capture.control.placeholders import give_placeholders, vacant_variables
 from pijit.capture.control.recursion import Finished, Recursion
+from pijit.capture.cost_model import weight_of
 from pijit.capture.generators import closing, stacking
 from pijit.capture.generators.advancing import after_step, holds_itself
 from pijit.capture.generators.closing import abandoned, exit_if_abandoned
@@ -274,7 +275,7 @@ class _Walk:
         inputs, outputs = tuple(before[kept:]), tuple(after[kept:])
         where, ops = builder.where or t.where(), t.emitted() if builder.position else ()
         last = state.view(outputs[-1]) if outputs else None
-        details = step.arg, where, last, ops, frame.in_prelude, state.weight
+        details = step.arg, where, last, ops, frame.in_prelude, weight_of(t, ops)
         t.facts.append(Fact(step.opcode, inputs, outputs, *details))
 
     def _step(self, state: State) -> list[State]:

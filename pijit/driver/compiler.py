@@ -95,10 +95,8 @@ def _is_opaque(op: Op) -> bool:
 
 def _estimate(captured: Capture) -> Estimate:
     graph, facts = captured.graph, captured.facts
-    ops, costs = (
-        list(graph.ops()),
-        cost_model.costs(facts, graph, len(captured.inputs.guards.steps())),
-    )
+    ops = list(graph.ops())
+    costs = cost_model.costs(facts, graph, captured.inputs.guards.steps_per_call())
     exits = [op.exit for op in ops if op.exit]
     return Estimate(
         plain=costs.plain,

@@ -104,6 +104,13 @@ def seen_at(profile: Profile, result: Hashable) -> tuple[Pattern, ...]:
     return profile.seen.get(result, ())
 
 
+def was_passed_over(profile: Profile, code: str, index: int) -> bool:
+    """Whether probes never came to this instruction, but did to a later one."""
+    if (code, index, 0) in profile.seen:
+        return False
+    return any(isinstance(key, tuple) and key[0] == code and key[1] > index for key in profile.seen)
+
+
 def is_stored(profile: Profile, name: str) -> bool:
     return name in profile.stored
 

@@ -307,6 +307,11 @@ class Guards:
         """The kind, the operands and the objects of each step: what the guards look at."""
         return [(step.kind, step.operands, step.objects) for step in self._steps.values()]
 
+    def steps_per_call(self) -> int:
+        """Those that test what a class holds are skipped while it keeps its version."""
+        steps = self._steps.values()
+        return len(steps) - 2 * sum(step.kind == "class_attribute" for step in steps)
+
     def has_loaded(self, table: object, key: str) -> bool:
         """Whether a store under this key may change a global or an attribute that is loaded."""
         constants = {s.target: s.objects[0] for s in self._steps.values() if s.kind == "constant"}

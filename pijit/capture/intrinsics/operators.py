@@ -12,7 +12,7 @@ from typing import Any
 from pijit.capture.calls.dispatch import apply_now, call_special, intrinsic
 from pijit.capture.calls.inlining import Result, function_of, giving, invoke_prelude
 from pijit.capture.containers import mappings
-from pijit.capture.containers.sequences import code_point, is_sequence, length
+from pijit.capture.containers.sequences import code_point, is_sequence, length, range_bounds
 from pijit.capture.control.conditions import (
     compares_by_identity,
     condition_of,
@@ -44,9 +44,9 @@ from pijit.capture.values.nodes import (
     parts_of,
     tuple_node,
 )
-from pijit.deopt.kinds import CHARACTER, TUPLE, VIEW
+from pijit.deopt.kinds import CHARACTER, RANGE, TUPLE, VIEW
 from pijit.ir.builder import constant, constant_object
-from pijit.ir.graph import Value
+from pijit.ir.graph import Const, Value
 from pijit.ir.types import BOOL
 from pijit.library.external.pure_builtins import BINARY, COMPARISONS
 from pijit.library.protocol import Unsupported, WillRaise
@@ -130,6 +130,22 @@ def _in_alphabet(t: Tracer, alphabet: ValueNode, character: ValueNode, /) -> Res
         is_letter = t.value("equal", t.integer(code[0]), constant(ord(letter)))
         found = t.value("logical_or", found, is_letter)
     return number_node(found)
+
+
+@intrinsic(operator.contains, on=[range])
+def _in_range(t: Tracer, numbers: ValueNode, wanted: ValueNode, /) -> Result:
+    if isinstance(known := numbers.info.value, range):
+        numbers = Compound(RANGE, tuple(map(Constant, (known.start, known.stop, known.step))))
+    if (parts := parts_of(numbers, RANGE)) is None:
+        raise Unsupported
+    (start, stop, step), number = range_bounds(t, parts), t.integer(wanted)
+    if not isinstance(step, Const):
+        raise Unsupported
+    order = ("greater_equal", "less") if step.value > 0 else ("less_equal", "greater")
+    tests = [t.value(name, number, bound) for name, bound in zip(order, (start, stop), strict=True)]
+    if abs(step.value) > 1:
+        tests.append(t.value("equal", *(t.value("remainder", n, step) for n in (number, start))))
+    return number_node(functools.reduce(functools.partial(t.value, "logical_and"), tests))
 
 
 def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:

@@ -36,6 +36,8 @@ _ITERATION, _OPERATION = 20, 40
 _PER_DEPTH = 0.25
 # A generator's next call would not be compiled either, so its stretches wait this much less.
 _OF_STRETCH = 0.125
+# Of the strings that an argument takes.
+_MOST_NOTED, _LONGEST_TEXT = 8, 100
 _WEAK_REFERENCES = (weakref.ref, weakref.finalize, *weakref.ProxyTypes)
 
 
@@ -43,6 +45,11 @@ def _has_finaliser(cls: type) -> bool:
     """One that is written in Python."""
     tables = map(vars(type)["__dict__"].__get__, vars(type)["__mro__"].__get__(cls))
     return any(type(table.get("__del__")) is types.FunctionType for table in tables)
+
+
+def _may_be_fixed(value: Any) -> bool:
+    cls = type(value)
+    return (cls is int and value.bit_length() < 64) or (cls is str and len(value) <= _LONGEST_TEXT)
 
 
 def _results(decoded: Decoded) -> Iterator[tuple[int, int, int]]:
@@ -120,8 +127,8 @@ class Instruments:
             questions.fixes_length(self._profile, name, 2, value)
         elif type(value) is bool:
             questions.fixes_identity(self._profile, name, 1, value)
-        elif type(value) is int and value.bit_length() < 64:
-            questions.fixes_value(self._profile, name, 1, value)
+        elif _may_be_fixed(value):
+            questions.fixes_value(self._profile, name, _MOST_NOTED, value)
 
     @property
     def is_probing(self) -> bool:

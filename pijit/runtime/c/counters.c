@@ -78,7 +78,8 @@ static int probe_contains(Probe *self, PyObject *value) {
         self->form = is_news ? form : self->form;
     } else if (class == &PyList_Type || class == &PyBool_Type
                    ? self->role == IS_ARGUMENT || (self->role == LOADS_VALUE && self->notes < 4)
-                   : class == &PyLong_Type && self->role == IS_ARGUMENT) {
+                   : (class == &PyLong_Type || class == &PyUnicode_Type) &&
+                         self->role == IS_ARGUMENT) {
         uint64_t form = class == &PyList_Type ? PyList_GET_SIZE(value) : PyObject_Hash(value);
         is_news |= form != self->form;
         self->form = form;

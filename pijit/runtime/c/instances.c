@@ -3,7 +3,7 @@
    A site is an inline cache: it remembers where instances of one class keep one attribute, for as
    long as that class keeps its version. Generated code reads the first words, and comes here
    only if they do not lead it to a value (see codegen/ops/instances.py). */
-#include "recycling.h"
+#include "holders.h"
 
 #include <structmember.h>
 
@@ -233,10 +233,8 @@ static int failure(int64_t how) {
     return -1;
 }
 
-/* Overwrites a place that holds an object. The stores give 0 if they are done. Otherwise nothing is
-   stored: one that MAY_EXIT must do so, and any other has set an error. */
-static inline int pijit_replace(Call *call, PyObject **place, int64_t how, Word word,
-                         PyObject *const *frame, Form live) {
+static __attribute__((noinline)) int replace_slowly(Call *call, PyObject **place, int64_t how,
+                                                    Word word, PyObject *const *frame, Form live) {
     if (is_reused(*place, word, how))
         return 0;
     if (must_exit(call, *place, how, frame, live))
@@ -247,6 +245,30 @@ static inline int pijit_replace(Call *call, PyObject **place, int64_t how, Word 
     PyObject *old = *place;
     *place = value;
     drop_object(old);
+    return 0;
+}
+
+/* Overwrites a place that holds an object. The stores give 0 if they are done. Otherwise nothing is
+   stored: one that MAY_EXIT must do so, and any other has set an error.
+
+   Most put an object that exists in place of one that lives on, and need no call. */
+static inline Py_ALWAYS_INLINE int pijit_replace(Call *call, PyObject **place, int64_t how,
+                                                 Word word, PyObject *const *frame, Form live) {
+    PyObject *old = *place, *value = word.object;
+    if (how & (IS_REAL | IS_INTEGER)) {
+        if (how & (IS_REAL | IS_NUMPY) || !is_cached_int(word.integer))
+            return replace_slowly(call, place, how, word, frame, live);
+        value = cached_int(word.integer);
+    } else if (!pijit_may_have_cycles && PyType_IS_GC(Py_TYPE(value))) {
+        return replace_slowly(call, place, how, word, frame, live);
+    }
+    int is_unseen = !(how & MAY_EXIT) ||
+                    is_held_elsewhere(call, frame, live, old, DISPLACED | (how & OWNS_INPUTS)) ||
+                    is_plain(old);
+    if (Py_REFCNT(old) == 1 || !is_unseen)
+        return replace_slowly(call, place, how, word, frame, live);
+    *place = Py_NewRef(value);
+    Py_DECREF(old);
     return 0;
 }
 
@@ -300,6 +322,9 @@ static int pijit_set_attribute(Call *call, Site *site, PyObject *owner, Word wor
 /* As pijit_replace, for a dict's entry, which may be a new one. Finding it runs no Python. */
 static int pijit_set_entry(Call *call, PyObject *dict, PyObject *key, int64_t how, Word word,
                            PyObject *const *frame, Form live) {
+    PyObject **place = pijit_value_place(dict, key);
+    if (place)
+        return pijit_replace(call, place, how, word, frame, live);
     PyObject *old = pijit_dict_item(dict, key);
     if (old && is_reused(old, word, how))
         return 0;

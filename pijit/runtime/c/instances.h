@@ -135,20 +135,24 @@ static inline Py_ssize_t digit_count(PyObject *number) {
 #endif
 }
 
-/* Whether an int is positive and under 2**30, so that it is its first digit, and its own hash. */
-static inline int is_one_digit(PyObject *number) {
-#if SINCE(12)
-    return digit_count(number) == 1 && _PyLong_IsPositive((PyLongObject *)number);
-#else
-    return Py_SIZE(number) == 1;
-#endif
-}
-
 static inline digit *digits_of(PyObject *number) {
 #if SINCE(12)
     return ((PyLongObject *)number)->long_value.ob_digit;
 #else
     return ((PyLongObject *)number)->ob_digit;
+#endif
+}
+
+/* Whether it is an int under 2**30 in size. */
+static inline int is_small_int(PyObject *object) {
+    return PyLong_CheckExact(object) && digit_count(object) <= 1;
+}
+
+static inline int64_t small_value(PyObject *number) {
+#if SINCE(12)
+    return _PyLong_CompactValue((PyLongObject *)number);
+#else
+    return Py_SIZE(number) * (int64_t)*digits_of(number);
 #endif
 }
 

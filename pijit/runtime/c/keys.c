@@ -6,6 +6,7 @@
 #define DEEPEST_KEY 8
 
 static PyObject *equality; /* the name "__eq__" */
+static PyObject *none;     /* the value of each key of a set */
 
 static inline PyTypeObject *static_base(PyTypeObject *type) {
     while (type->tp_flags & Py_TPFLAGS_HEAPTYPE)
@@ -25,6 +26,41 @@ static inline int inherits_equality(PyTypeObject *type, PyTypeObject *base) {
     return inherits;
 }
 
+/* Whether it is a tuple of ints that are each under 2**30 in size, as a point on a grid is. */
+static inline int is_point(PyObject *key) {
+    if (!PyTuple_CheckExact(key))
+        return 0;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(key); i++)
+        if (!is_small_int(PyTuple_GET_ITEM(key, i)))
+            return 0;
+    return 1;
+}
+
+/* CPython's hash of a tuple, which is a lane of xxHash64. */
+static inline Py_hash_t hash_of_point(PyObject *point) {
+    const uint64_t first = 11400714785074694791u, second = 14029467366897019727u,
+                   fifth = 2870177450012600261u;
+    uint64_t hash = fifth;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(point); i++) {
+        int64_t item = small_value(PyTuple_GET_ITEM(point, i));
+        hash += (uint64_t)(item == -1 ? -2 : item) * second;
+        hash = (hash << 31 | hash >> 33) * first;
+    }
+    hash += PyTuple_GET_SIZE(point) ^ fifth ^ 3527539;
+    return hash == UINT64_MAX ? 1546275796 : (Py_hash_t)hash;
+}
+
+static inline int is_same_point(PyObject *point, PyObject *other) {
+    if (!PyTuple_CheckExact(other) || PyTuple_GET_SIZE(other) != PyTuple_GET_SIZE(point))
+        return 0;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(point); i++) {
+        PyObject *ours = PyTuple_GET_ITEM(point, i), *theirs = PyTuple_GET_ITEM(other, i);
+        if (ours != theirs && !(is_small_int(theirs) && small_value(ours) == small_value(theirs)))
+            return 0;
+    }
+    return 1;
+}
+
 static int compares_in_c(PyObject *key) {
     if (PyTuple_Check(key))
         for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(key); i++)
@@ -36,19 +72,30 @@ static int compares_in_c(PyObject *key) {
 /* The keys that a table holds under one hash, of which a lookup would compare some. */
 typedef struct {
     int count, are_plain, are_leaves;
-    PyObject *first, *first_value;
+    int is_point, is_certain; /* of the key that is sought, and that the first is equal to it */
+    PyObject *first, **first_value;
 } Matches;
 
 static int is_mere_key(PyObject *key) { return is_plain(key) || is_leaf(key); }
 
-static inline void add_match(Matches *matches, PyObject *key, PyObject *held, PyObject *value) {
+static inline int is_surely_equal(const Matches *matches, PyObject *key, PyObject *held) {
+    if (key == held || matches->is_point)
+        return key == held || is_same_point(key, held);
+    return is_small_int(key) && is_small_int(held) && small_value(key) == small_value(held);
+}
+
+/* Gives whether a lookup would end there. */
+static inline int add_match(Matches *matches, PyObject *key, PyObject *held, PyObject **value) {
+    int is_equal = is_surely_equal(matches, key, held);
     if (!matches->count++) {
         matches->first = held;
         matches->first_value = value;
+        matches->is_certain = is_equal;
     } else {
         matches->are_leaves &= is_mere_key(matches->first) && is_mere_key(held);
     }
-    matches->are_plain &= held == key || is_plain(held) || compares_in_c(held);
+    matches->are_plain &= is_equal || is_plain(held) || compares_in_c(held);
+    return is_equal;
 }
 
 static inline void match_in_dict(Matches *matches, PyDictKeysObject *keys, PyObject *key,
@@ -56,11 +103,9 @@ static inline void match_in_dict(Matches *matches, PyDictKeysObject *keys, PyObj
     size_t mask = ((size_t)1 << keys->dk_log2_size) - 1, perturb = hash, slot = hash & mask;
     for (Py_ssize_t at; (at = entry_at(keys, slot)) != DKIX_EMPTY;) {
         PyDictKeyEntry *entry = at >= 0 ? &DK_ENTRIES(keys)[at] : NULL;
-        if (entry && entry->me_hash == hash) {
-            add_match(matches, key, entry->me_key, entry->me_value);
-            if (entry->me_key == key)
-                return;
-        }
+        if (entry && entry->me_hash == hash &&
+            add_match(matches, key, entry->me_key, &entry->me_value))
+            return;
         perturb >>= PERTURB_SHIFT;
         slot = (slot * 5 + perturb + 1) & mask;
     }
@@ -71,9 +116,7 @@ static inline void match_in_set(Matches *matches, PySetObject *set, PyObject *ke
     for (;;) {
         size_t last = slot + LINEAR_PROBES <= mask ? slot + LINEAR_PROBES : slot;
         for (setentry *entry = &set->table[slot]; entry <= &set->table[last]; entry++) {
-            if (entry->key && entry->hash == hash)
-                add_match(matches, key, entry->key, Py_None);
-            if (!entry->key || entry->key == key)
+            if (!entry->key || (entry->hash == hash && add_match(matches, key, entry->key, &none)))
                 return;
         }
         perturb >>= PERTURB_SHIFT;
@@ -85,22 +128,13 @@ static inline int has_only_texts(PyObject *table) {
     return PyDict_Check(table) && DK_IS_UNICODE(((PyDictObject *)table)->ma_keys);
 }
 
-static inline Py_hash_t hash_of(PyObject *key) {
-    return PyLong_CheckExact(key) && is_one_digit(key) ? (Py_hash_t)*digits_of(key)
-                                                       : PyObject_Hash(key);
-}
-
-static inline int are_equal(PyObject *a, PyObject *b) {
-    if (a != b && PyLong_CheckExact(a) && PyLong_CheckExact(b) && is_one_digit(a) &&
-        is_one_digit(b))
-        return *digits_of(a) == *digits_of(b);
-    return a == b ? 1 : PyObject_RichCompareBool(a, b, Py_EQ);
-}
-
 /* In a set, or a dict that has not only strings. The key's own hash runs no Python. */
 static inline __attribute__((always_inline)) Matches matches_of(PyObject *table, PyObject *key) {
-    Py_hash_t hash = hash_of(key);
-    Matches matches = {.are_plain = hash != -1, .are_leaves = 1};
+    int is_a_point = is_point(key);
+    Py_hash_t hash = is_a_point                                  ? hash_of_point(key)
+                     : is_small_int(key) && small_value(key) >= 0 ? small_value(key)
+                                                                  : PyObject_Hash(key);
+    Matches matches = {.are_plain = hash != -1, .are_leaves = 1, .is_point = is_a_point};
     if (hash == -1)
         PyErr_Clear();
     else if (PyDict_Check(table))
@@ -124,8 +158,8 @@ static inline int find(PyObject *table, PyObject *key, PyObject **value) {
         Matches matches = matches_of(table, key);
         if (!matches.are_plain || !matches.count)
             return matches.are_plain ? 0 : -1;
-        *value = matches.first_value;
-        is_found = are_equal(matches.first, key);
+        *value = *matches.first_value;
+        is_found = matches.is_certain ? 1 : PyObject_RichCompareBool(matches.first, key, Py_EQ);
         if (is_found > 0 || (!is_found && matches.count == 1))
             return is_found;
         PyErr_Clear();
@@ -161,6 +195,13 @@ static int pijit_contains(PyObject *table, PyObject *key) {
 PyObject *pijit_dict_item(PyObject *dict, PyObject *key) {
     PyObject *value;
     return PyDict_Check(dict) && find(dict, key, &value) > 0 ? value : NULL;
+}
+
+PyObject **pijit_value_place(PyObject *dict, PyObject *key) {
+    if (has_only_texts(dict) || !is_open_to_stores((PyDictObject *)dict))
+        return NULL;
+    Matches matches = matches_of(dict, key);
+    return matches.is_certain ? matches.first_value : NULL;
 }
 
 static int is_plain_key(PyObject *key, int depth) {
@@ -200,8 +241,8 @@ static int pijit_discard(Call *call, PyObject *table, PyObject *key, int64_t is_
     /* Among several with one hash, as -1 and -2 have, any may be the one. */
     if (!matches.are_plain || (matches.count > 1 && !matches.are_leaves))
         return -1;
-    PyObject *dropped[] = {matches.first, matches.first_value};
-    int is_found = matches.count == 1 && matches.first == key ? 1 : find(table, key, &dropped[1]);
+    PyObject *dropped[] = {matches.first, matches.count ? *matches.first_value : NULL};
+    int is_found = matches.is_certain ? 1 : find(table, key, &dropped[1]);
     if (is_found <= 0)
         return is_found;
     if (pijit_deaths_are_due(call, frame, live, dropped, is_kept ? 1 : 2, 1))
@@ -268,6 +309,7 @@ static PyMethodDef functions[] = {
 };
 
 int pijit_keys_init(PyObject *module) {
+    none = Py_None;
     if (!(equality = PyUnicode_InternFromString("__eq__")) ||
         pijit_export("pijit_is_plain_lookup", pijit_is_plain_lookup) < 0 ||
         pijit_export("pijit_is_plain_key", pijit_is_plain_key) < 0 ||

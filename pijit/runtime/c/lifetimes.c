@@ -1,6 +1,6 @@
 /* Tells whether a program could see an object die, by trial deletion: reference counts are lowered
    as a real deletion would lower them, and then put back. No Python runs meanwhile. */
-#include "recycling.h"
+#include "holders.h"
 
 #define FEW_OBJECTS 128
 
@@ -145,28 +145,11 @@ int pijit_is_watched(PyObject *object) {
     return is_seen;
 }
 
-static PyObject *object_of(PyObject *owner) {
-    if (!owner || Py_IS_TYPE(owner, &pijit_ContainerTag) || Py_IS_TYPE(owner, &pijit_StructTag))
-        return NULL;
-    return Py_IS_TYPE(owner, &pijit_BufferTag) ? ((Buffer *)owner)->array : owner;
-}
-
 /* An array of numbers that owns its memory, and that no weak reference watches. */
 static int is_lone_array(PyObject *object) {
     PyArrayObject *array = (PyArrayObject *)object;
     return PyArray_CheckExact(object) && !PyArray_BASE(array) && !first_weak_reference(object) &&
            !PyDataType_REFCHK(PyArray_DESCR(array));
-}
-
-static inline int slots_in(Form live) { return Py_ABS(live[0]); }
-
-static inline PyObject *held_in(PyObject *const *frame, Form live, int at) {
-    return frame[live[0] < 0 ? at : live[at + 1]];
-}
-
-/* As abi.FILTER_MULTIPLIER. */
-static inline uint64_t bit_of(PyObject *object) {
-    return UINT64_C(1) << ((uintptr_t)object * UINT64_C(0x61C8864680B583EB) >> 58);
 }
 
 static __attribute__((noinline)) void filter_inputs(Call *call) {
@@ -203,24 +186,6 @@ static __attribute__((noinline)) int try_death(Call *call, PyObject *const *fram
     return is_seen;
 }
 
-/* Whether an object has more references than those of the frame and so many others. */
-static inline int outlives(PyObject *object, PyObject *const *frame, Form live, Py_ssize_t others,
-                           int may_have_buffer) {
-    Py_ssize_t left = Py_REFCNT(object) - others;
-    if (left <= 0 || left > slots_in(live))
-        return left > 0;
-    if (live[0] > 0 && !may_have_buffer) {
-        for (int at = 1; at <= live[0]; at++)
-            left -= frame[live[at]] == object;
-        return left > 0;
-    }
-    for (int at = 0; at < slots_in(live); at++) {
-        PyObject *held = held_in(frame, live, at);
-        left -= held == object || (may_have_buffer && object_of(held) == object);
-    }
-    return left > 0;
-}
-
 static __attribute__((noinline)) int dies_visibly(Call *call, PyObject *const *frame, Form live,
                                                   PyObject *owner, int64_t flags) {
     PyObject *object = object_of(owner);
@@ -241,11 +206,7 @@ static __attribute__((noinline)) int dies_visibly(Call *call, PyObject *const *f
    variables of a frame that CPython has given up. */
 int pijit_death_is_due(Call *call, PyObject *const *frame, Form live, PyObject *owner,
                        int64_t flags) {
-    if (!owner)
-        return 0;
-    /* Most are instances and lists that are no input, and that others hold. */
-    if (PyType_IS_GC(Py_TYPE(owner)) && !(call->input_filter & bit_of(owner)) &&
-        outlives(owner, frame, live, !!(flags & DISPLACED), 0))
+    if (!owner || is_held_elsewhere(call, frame, live, owner, flags))
         return 0;
     return dies_visibly(call, frame, live, owner, flags);
 }

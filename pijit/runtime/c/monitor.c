@@ -46,7 +46,19 @@ static int has_earned_hook(Monitor *monitor) {
     return is_open(monitor) && allowance(monitor) >= ENOUGH_TO_RETURN;
 }
 
+/* Gives the function that was running, and charges it the work done since the last change. */
+static inline FunctionCounter *switch_to(Monitor *monitor, FunctionCounter *counter) {
+    FunctionCounter *before = context.running;
+    if (before)
+        before->alone += monitor->work - monitor->attributed;
+    monitor->attributed = monitor->work;
+    context.running = counter;
+    return before;
+}
+
 Context pijit_enter_monitor(PyObject *object) {
+    if (context.monitor) /* the driver may be about to ask, in the midst of a loop with no calls */
+        switch_to(context.monitor, context.running);
     Context outer = context;
     Monitor *monitor = (Monitor *)Py_XNewRef(object);
     turn((sees_frames(monitor) && monitor->is_waiting) || has_earned_hook(monitor));
@@ -230,16 +242,6 @@ static int may_see_deaths(struct _PyInterpreterFrame *frame) {
         return 0;
     PyTypeObject *class = Py_TYPE(FRAME_LOCAL(frame, 0));
     return class->tp_finalize && !PyType_HasFeature(class, Py_TPFLAGS_IMMUTABLETYPE);
-}
-
-/* Gives the function that was running, and charges it the work done since the last change. */
-static inline FunctionCounter *switch_to(Monitor *monitor, FunctionCounter *counter) {
-    FunctionCounter *before = context.running;
-    if (before)
-        before->alone += monitor->work - monitor->attributed;
-    monitor->attributed = monitor->work;
-    context.running = counter;
-    return before;
 }
 
 /* Adds an edge to the call graph. The code that holds the site is kept, and so its address. */

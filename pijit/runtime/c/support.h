@@ -131,6 +131,8 @@ void pijit_free_spare_objects(void);
 
 /* A borrowed value, or NULL with no error if there is none or the search would run Python. */
 PyObject *pijit_dict_item(PyObject *dict, PyObject *key);
+/* Where a dict keeps a key's value, if that is found quickly and may be overwritten. Else NULL. */
+PyObject **pijit_value_place(PyObject *dict, PyObject *key);
 
 /* Whether it is a number, a string, an object that is equal only to itself, or a tuple of such. */
 int pijit_is_plain_key(PyObject *key);
