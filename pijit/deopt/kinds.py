@@ -167,7 +167,8 @@ def _make_dict_iterator(view: str, table: Any, position: int, length: int, _: in
 
 
 def _make_entry_iterator(view: str, table: Any, cursor: int, left: int, size: int) -> Any:
-    return _native.place_iterator(iter(getattr(dict, view)(table)), cursor, left, size)
+    items = table if type(table) is set else getattr(dict, view)(table)
+    return _native.place_iterator(iter(items), cursor, left, size)
 
 
 def _make_set_iterator(_: None, table: Any, position: int, order: tuple[Any, ...]) -> Any:

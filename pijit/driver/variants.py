@@ -38,7 +38,7 @@ class Variant:
     def is_superseded(self, arguments: tuple[Any, ...]) -> bool:
         """Whether it turns this call away for a function or class that is no longer the one."""
         failure = self.guards.first_failure(arguments)
-        return failure is not None and self.artifact.guards.tests_definition(failure)
+        return failure is not None and self.artifact.guards.tests_old_definition(failure)
 
 
 class Variants(list[Variant]):

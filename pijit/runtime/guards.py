@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import sys
 from collections.abc import Collection, Hashable, Sequence
 from types import CodeType, FunctionType
 from typing import Any, Literal
@@ -71,6 +72,14 @@ def _is_definition(value: object) -> bool:
     return type(value) is CodeType or type(value) is FunctionType
 
 
+def _is_current(definition: Any) -> bool:
+    """Whether its module still has it under its name."""
+    if type(definition) is CodeType:
+        return False
+    module = sys.modules.get(definition.__module__)
+    return getattr(module, "__dict__", {}).get(definition.__qualname__) is definition
+
+
 def _identity(value: object) -> Hashable:
     """Tells apart the objects in a step. Equal strings are one; 1, 1.0 and True are not."""
     return value if type(value) is str else id(value)
@@ -93,10 +102,11 @@ class GuardProgram:
         kept = (each for each in found if _is_definition(each) and type(each) is not FunctionType)
         return tuple(each if type(each) is CodeType else id(each) for each in kept)
 
-    def tests_definition(self, number: int) -> bool:
-        """Whether this test asks for one of the program's functions or classes."""
+    def tests_old_definition(self, number: int) -> bool:
+        """Whether this test asks for a function or class of the program's that may be replaced."""
         kind, _, _, objects, _ = [step for step in self.tables[0] if step[1] < 0][number]
-        return kind in _IDENTITY_TESTS and _is_definition(objects[0])
+        is_definition = kind in _IDENTITY_TESTS and _is_definition(objects[0])
+        return is_definition and not _is_current(objects[0])
 
     def load(self) -> _native.Guards:
         guards = _native.Guards(*self.tables)

@@ -158,9 +158,11 @@ def iterate(t: Tracer, node: ValueNode, /) -> ValueNode:
         if is_native or keys is not None:
             count = mappings.size(t, table) if keys is None else constant(len(keys))
             return new(t, Compound(DICT_ITERATOR, (table, Constant(0), number_node(count)), view))
-        if not t.is_differentiating:  # a derivative follows the items through real iterators
-            size = number_node(mappings.size(t, table))
-            return new(t, Compound(ENTRY_ITERATOR, (table, Constant(0), size, size), view))
+    is_real_set = cls is set and isinstance(contents, ObjectNode)
+    is_table = is_real_set or t.state.class_of(table) in mappings.DICTS
+    if is_table and not t.is_differentiating:  # a derivative follows items through real iterators
+        size = number_node(mappings.size(t, table))
+        return new(t, Compound(ENTRY_ITERATOR, (table, Constant(0), size, size), view))
     if cls and _iterates_by_generator(cls):
         generator = call_special(t, cls, "__iter__", node)
         assert isinstance(generator, Ref)
@@ -229,7 +231,7 @@ def _next_in_dict(t: Tracer, iterator: Compound) -> tuple[ValueNode, ...] | None
 
 def _next_entry(t: Tracer, iterator: Compound) -> tuple[ValueNode, ...] | None:
     if t.is_differentiating:
-        raise Unsupported("a dict's iterator from outside the derivative")
+        raise Unsupported("a table's iterator from outside the derivative")
     table = iterator.parts[0]
     cursor, left, size = map(t.integer, iterator.parts[1:])
     t.check(t.value("equal", mappings.size(t, table), size), Reason.RAISE)
@@ -303,7 +305,7 @@ def _exhausted(t: Tracer, iterator: Compound) -> Compound:
     if keeps_its_parts or cls in (str, bytes, range):
         return iterator
     make = reversed if iterator.kind is BACKWARD else iter
-    if iterator.kind in (DICT_ITERATOR, GAPPED_ITERATOR, ENTRY_ITERATOR):
+    if iterator.kind in (DICT_ITERATOR, GAPPED_ITERATOR, ENTRY_ITERATOR) and cls is not set:
         return Compound(EXHAUSTED, (), Emptied(getattr(dict, str(iterator.data)), dict))
     cls = tuple if not cls or issubclass(cls, tuple) else cls
     return Compound(EXHAUSTED, (), Emptied(make, cls))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pijit.capture.calls.pure_builtins import is_plain
@@ -228,9 +228,10 @@ def entry_at(t: Tracer, table: ValueNode, position: Value, view: str) -> ValueNo
 
 
 def expect_entry(t: Tracer, table: ValueNode, found: Sequence[Value], view: str) -> ValueNode:
-    """What a real dict's view gives for an entry's key and value."""
+    """What a real set, or a real dict's view, gives for an entry's key and value."""
     example, place = t.inputs.example_of(t.state.view(table)), place_of(t, table)
-    entries = dict.items(example) if type(example) in DICTS else ()
+    entries: Iterable[Any] = dict.items(example) if type(example) in DICTS else ()
+    entries = zip(example) if type(example) is set else entries
     samples = list(itertools.islice(entries, _SAMPLED_VALUES)) * 2
     pairs = [p.items for p in seen_here(t) if p.items and len(p.items) == 2 and view == "items"]
 
@@ -341,6 +342,7 @@ def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
         if not has_own_ops(t):
             raise Unsupported
         t.emit("object_add", box(t, contents), key_to_write(t, contents, key))
+        remember(t, (place_of(t, contents), _KEYS), key)
         t.mark_written(ENTRIES)
         return
     source = t.inputs.source_of(contents) if type(known) is str else None

@@ -72,7 +72,7 @@ define(
     _pinned("poll", attrs=("for_kernels",), needs_exit=True),
     # Follows opaque Python: exits if a guarded function, class or module changed, if floating-point
     # errors can now raise, or if the ndarray behind an operand has other data, sizes or flags.
-    _pinned("recheck", Effect.READS_HEAP, needs_exit=True),
+    _pinned("recheck", Effect.READS_HEAP, needs_exit=True, nanoseconds=30),
     # Exits if an op with errors="warn" has had, since the last trap, an error that `np.errstate`
     # does not ignore. Its snapshot is from before those ops, so that NumPy itself reports it.
     _pinned("trap", needs_exit=True),
@@ -80,7 +80,7 @@ define(
     # then. It exits if nothing else holds it and its death could be seen, so that CPython does the
     # dropping. A `displaced` one is about to be overwritten in the heap. With `owns_inputs`, no
     # caller holds the graph's inputs.
-    _pinned("release", attrs=("displaced", "owns_inputs"), needs_exit=True),
+    _pinned("release", attrs=("displaced", "owns_inputs"), needs_exit=True, nanoseconds=1),
     # As release, where nothing follows that a finaliser could upset.
     _pinned("keep_alive"),
     derivative=NoRule.DISCRETE,

@@ -168,7 +168,19 @@ def _lookup(table: Any, key: Any) -> Any:
     return dict.__getitem__(table, key)
 
 
+def _member(members: set[Any], cursor: int) -> tuple[Any, Any, Any]:
+    """Reads the set's own table, in which each entry is a key and its hash."""
+    _, _, mask, table = (ctypes.c_ssize_t * 4).from_address(id(members) + object.__basicsize__)
+    words = (ctypes.c_ssize_t * (2 * mask + 2)).from_address(table)
+    for at in range(cursor, mask + 1):
+        if words[2 * at] and words[2 * at + 1] != -1:
+            return np.int64(at + 1), ctypes.cast(words[2 * at], ctypes.py_object).value, None
+    return np.int64(-1), None, None
+
+
 def _entry(table: Any, cursor: Any) -> tuple[Any, Any, Any]:
+    if type(table) is set:
+        return _member(table, int(cursor))
     place, key, value = ctypes.c_ssize_t(cursor), ctypes.py_object(), ctypes.py_object()
     pointers = map(ctypes.byref, (place, key, value))
     if not ctypes.pythonapi.PyDict_Next(ctypes.py_object(table), *pointers):
@@ -326,7 +338,11 @@ def _storer(name: str, store: Callable[..., Any], place: Place, load: str) -> Ro
     def evaluate(owner: Any, key: Any, value: Any, *, form: str = "o", **_: Any) -> None:
         store(owner, key, _object_for(value, form))
 
-    return replace(_setter(name, evaluate, place, load, 2), attrs=("form", "owns_inputs", "home"))
+    return replace(_setter(name, evaluate, place, load, 5), attrs=("form", "owns_inputs", "home"))
+
+
+def _maker(name: str, evaluate: Callable[..., Any]) -> Row:
+    return Row(name, gives(OBJECT), evaluate, Effect.FRESH, passes_on=True, nanoseconds=15)
 
 
 def _changer(name: str, evaluate: Callable[..., Any], **more: Any) -> Row:
@@ -373,7 +389,7 @@ define(
     # If it is `framed`, the first operand calls the second under fake frames. Native code puts the
     # frames of a call's `site` in place of those. Its `role` is a Role.
     _caller("call", Effect.WORLD, throws=True, cost=100),
-    _caller("call_pure", Effect.READS_HEAP | Effect.FRESH, throws=False, cost=40),
+    _caller("call_pure", Effect.READS_HEAP | Effect.FRESH, throws=False, cost=60),
     # project(function, *objects) is a pure call that gives a part of an object, such as an array's
     # field or a table's column. Only opaque Python changes the answer, and the program never gets
     # the result itself. The function takes objects of any class, and raises for the wrong ones.
@@ -383,8 +399,8 @@ define(
         reads=(Place.CLASSES,),
         needs=Needs.NOTHING,
     ),
-    Row("make_tuple", gives(OBJECT), lambda *items: items, Effect.FRESH, passes_on=True),
-    Row("make_list", gives(OBJECT), lambda *items: list(items), Effect.FRESH, passes_on=True),
+    _maker("make_tuple", lambda *items: items),
+    _maker("make_list", lambda *items: list(items)),
     # make_instance((class, names), *values) runs neither `__new__` nor `__init__`.
     Row(
         "make_instance",
@@ -438,15 +454,15 @@ define(
     # These exit when there is nothing to read, or with `or_none` give None. So does a lookup
     # that would run Python. An attribute is one that the instance's dict, a slot or the class holds
     # as plain data.
-    _fetcher("object_lookup", _failing(_lookup, KeyError), *_ENTRIES, cost=6),
+    _fetcher("object_lookup", _failing(_lookup, KeyError), *_ENTRIES, cost=12),
     # A `home` of "slot" or "class" says where it is likely to be, which changes only the speed.
     replace(
-        _fetcher("object_attribute", _failing(_attribute, AttributeError), *_ENTRIES[::-1], cost=1),
+        _fetcher("object_attribute", _failing(_attribute, AttributeError), *_ENTRIES[::-1], cost=3),
         attrs=("or_none", "home"),
     ),
     _fetcher("object_cell", _failing(lambda c: c.cell_contents, ValueError), Place.CELLS, cost=0),
-    # object_entry(dict, cursor) gives the cursor after the next entry, with its key and value, or
-    # else -1. The first cursor is 0.
+    # object_entry(table, cursor) gives the cursor after the next entry of a dict or set, with its
+    # key and value, or else -1. The first cursor is 0.
     Row(
         "object_entry",
         gives(INT, OBJECT, OBJECT),
@@ -457,12 +473,12 @@ define(
         nanoseconds=5,
     ),
     # It needs an exit if the table may have a key that compares in Python.
-    _reader("object_contains", BOOL, _contains, *_ENTRIES, needs=Needs.CLASS, nanoseconds=6),
+    _reader("object_contains", BOOL, _contains, *_ENTRIES, needs=Needs.CLASS, nanoseconds=12),
     # Whether a lookup of the key in a dict or set would meet no key that compares in Python.
     _reader("is_plain_lookup", BOOL, _is_plain_lookup, *_ENTRIES),
     # Whether the key's own hash and comparisons run no Python. Ops on tables assume so.
     _reader("is_plain_key", BOOL, lambda key: np.bool_(_is_plain_key(key)), Place.CLASSES),
-    replace(_storer("object_put", dict.__setitem__, Place.DICTS, "object_lookup"), nanoseconds=8),
+    replace(_storer("object_put", dict.__setitem__, Place.DICTS, "object_lookup"), nanoseconds=15),
     # To a set, after a test that the lookup is plain.
     Row(
         "object_add",

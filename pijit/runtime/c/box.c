@@ -303,6 +303,8 @@ static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
 static void pijit_read_scalar(PyObject *number, int64_t type_number, void *target) {
     if (type_number == NPY_DOUBLE && PyFloat_Check(number)) {
         *(double *)target = PyFloat_AS_DOUBLE(number);
+    } else if (type_number == NPY_INT64 && is_small_int(number)) {
+        *(int64_t *)target = small_value(number);
     } else if (type_number == NPY_INT64 && PyLong_CheckExact(number)) {
         *(uint64_t *)target = PyLong_AsUnsignedLongLongMask(number);
     } else if (type_number == NPY_BOOL && PyBool_Check(number)) {

@@ -253,9 +253,21 @@ static int pijit_discard(Call *call, PyObject *table, PyObject *key, int64_t is_
     return status < 0 ? -1 : 0;
 }
 
+static int64_t set_entry(PySetObject *set, Py_ssize_t cursor, PyObject **found) {
+    found[0] = found[1] = Py_None;
+    for (; cursor >= 0 && cursor <= set->mask; cursor++)
+        if (set->table[cursor].key && set->table[cursor].hash != -1) { /* which marks a removal */
+            found[0] = set->table[cursor].key;
+            return cursor + 1;
+        }
+    return -1;
+}
+
 /* Puts the key and the value of the first entry from a cursor on in `found`, and gives the cursor
-   after it. If there is none, it puts None twice and gives -1. */
+   after it. If there is none, it puts None twice and gives -1. The table may also be a set. */
 static int64_t pijit_dict_entry(PyObject *dict, Py_ssize_t cursor, PyObject **found) {
+    if (PySet_CheckExact(dict))
+        return set_entry((PySetObject *)dict, cursor, found);
     PyDictKeysObject *keys = PyDict_Check(dict) ? ((PyDictObject *)dict)->ma_keys : NULL;
     if (keys && !DK_IS_UNICODE(keys) && (size_t)cursor < (size_t)keys->dk_nentries) {
         found[0] = DK_ENTRIES(keys)[cursor].me_key;
@@ -268,7 +280,13 @@ static int64_t pijit_dict_entry(PyObject *dict, Py_ssize_t cursor, PyObject **fo
     return -1;
 }
 
-/* As Objects/dictobject.c has it. */
+/* As Objects/setobject.c and Objects/dictobject.c have them. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *set;
+    Py_ssize_t size, cursor, left;
+} SetIterator;
+
 typedef struct {
     PyObject_HEAD
     PyObject *dict;
@@ -283,10 +301,17 @@ static PyObject *place_iterator(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "Onnn", &iterator, &cursor, &left, &size))
         return NULL;
     PyTypeObject *type = Py_TYPE(iterator);
+    if (type == &PySetIter_Type && type->tp_basicsize == sizeof(SetIterator) && cursor >= 0) {
+        SetIterator *self = (SetIterator *)iterator;
+        self->cursor = cursor;
+        self->left = left;
+        self->size = size;
+        return Py_NewRef(iterator);
+    }
     int is_known = type == &PyDictIterKey_Type || type == &PyDictIterValue_Type ||
                    type == &PyDictIterItem_Type;
     if (!is_known || type->tp_basicsize != sizeof(DictIterator) || cursor < 0)
-        return PyErr_Format(PyExc_TypeError, "expected a dict's iterator and a cursor");
+        return PyErr_Format(PyExc_TypeError, "expected a dict's or set's iterator and a cursor");
     DictIterator *self = (DictIterator *)iterator;
     self->cursor = cursor;
     self->left = left;
@@ -304,7 +329,7 @@ static PyObject *is_plain_lookup(PyObject *module, PyObject *args) {
 static PyMethodDef functions[] = {
     {"is_plain_lookup", is_plain_lookup, METH_VARARGS, "Whether `key in table` runs no Python."},
     {"place_iterator", place_iterator, METH_VARARGS,
-     "Give a dict's iterator a cursor, a count of items left, and the size that it expects."},
+     "Give a table's iterator a cursor, a count of items left, and the size that it expects."},
     {NULL},
 };
 

@@ -72,7 +72,10 @@ static PyWeakReference *first_weak_reference(PyObject *object) {
 }
 
 /* Closing one changes nothing that native code reads. */
-static int is_file(PyObject *object) { return !strncmp(Py_TYPE(object)->tp_name, "_io.", 4); }
+static inline int is_file(PyObject *object) {
+    const char *name = Py_TYPE(object)->tp_name;
+    return name[0] == '_' && !strncmp(name, "_io.", 4);
+}
 
 /* Whether it is an array that holds references, which the collector cannot see. */
 static int owns_objects(PyObject *object) {

@@ -10,7 +10,7 @@
 
 /* In nanoseconds: what the hook adds to a frame and to a stand-in's, what it may cost before it has
    earned anything, and what it must earn before it comes back. */
-#define FRAME_COST 60
+#define FRAME_COST 90
 #define STAND_IN_COST 200
 #define FIRST_ALLOWANCE 50000000
 #define ENOUGH_TO_RETURN 2000000

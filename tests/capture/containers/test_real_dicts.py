@@ -94,3 +94,42 @@ def test_a_key_is_found_among_others_of_its_hash(agrees):
     table = {-1: 1.0, -2: 2.0, 2**61 - 1: 3.0, 0: 4.0, 7.0: 5.0, **dict.fromkeys(range(9, 50), 0.0)}
     keys = [-1, -2, 2**61 - 1, 0, 7] * 9
     agrees(f, (table, keys), (table, [*keys, 8]), (table, keys), whole=False)
+
+
+def test_points_are_found_by_their_hashes_as_cpython_finds_them(agrees):
+    def f(table, members, points):
+        found = []
+        for x, y in points:
+            found.append((table.get((x, y), -7), (y, x) in members, (x,) in members, x in members))
+            table[x, y] = table.get((y, x), 0) + 1
+        return found
+
+    sizes = [0, 1, -1, -2, 7, 2**30 - 1, -(2**30), 2**61 - 1]
+    points = [(x, y) for x in sizes for y in sizes]
+    table = dict.fromkeys([*points[::3], (7.0, True), (1, 0, 0)], 5)
+    members = {*points[::2], (-1,), (7.0,), -2, 0.0}
+    agrees(f, (table, members, points), whole=False, rounds=2)
+
+
+def test_a_real_set_is_walked_in_place_and_its_items_have_their_class():
+    def f(discs):
+        return [disc.x for disc in discs], min(discs, key=lambda disc: -disc.x)
+
+    discs = {Disc(n / 2) for n in range(40)}
+    discs -= set(list(discs)[::3])
+    assert pijit.jit(f, fullgraph=True)(discs) == f(discs)
+    assert "call" not in pijit.explain(f, discs).ir
+
+
+@pytest.mark.parametrize("change", ["overflow", "grow", "swap"])
+def test_an_exit_leaves_the_iterator_of_a_set_as_it_was(agrees, change):
+    def f(numbers):
+        seen = [1]
+        for n in numbers:
+            seen.append(seen[-1] * 2**20 if change == "overflow" else n)
+            if n == 8 and change != "overflow":
+                numbers.add(n + 3)
+                numbers.discard(n if change == "swap" else -1)
+        return seen
+
+    agrees(f, ({0, 2, 4, 8, 16, 20},), whole=False, always_exits=True)

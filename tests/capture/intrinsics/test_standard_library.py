@@ -7,6 +7,8 @@ import itertools
 import numpy as np
 import pytest
 
+import pijit
+
 VALUES = np.random.default_rng(0).integers(0, 9, 40)
 
 
@@ -97,3 +99,12 @@ PROGRAMS = [
 def test_runs_natively(function, agrees):
     assert not agrees(function, (VALUES, 2), (VALUES, 1)).side_exits
     agrees(function, (VALUES, 0), (VALUES, 7), (VALUES, -1))
+
+
+@pytest.mark.parametrize("step", [1, 3, -1, -4])
+def test_a_number_is_sought_in_a_range_with_no_call(agrees, step):
+    def f(start, stop):
+        return [(n in range(start, stop, step), n not in range(8)) for n in range(-12, 12)]
+
+    agrees(f, (-7, 9), (9, -7), (2, 2), (2**63 - 1, -(2**63)))
+    assert "call_pure" not in pijit.explain(f, -7, 9).ir

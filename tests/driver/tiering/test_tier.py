@@ -13,7 +13,7 @@ import pytest
 
 import pijit
 from pijit.driver import pipeline, waiting
-from pijit.driver.tiering import budget, efforts, partition, tier
+from pijit.driver.tiering import budget, efforts, partition, tier, units
 
 pytestmark = pytest.mark.usefixtures("default_policy")
 
@@ -81,6 +81,50 @@ def test_a_long_loop_beneath_cpython_is_entered_as_it_runs(captures, native_runs
 
     assert pijit.jit(lambda: drive(lambda _: once(200_000), 1))() == once(200_000)
     assert native_runs() and "once" in captures
+
+
+def test_a_loop_with_no_calls_is_entered_in_a_split_program(captures, monkeypatch):
+    def once(n):
+        total = 0.0
+        for k in range(n):
+            total += k * 0.5
+        return total
+
+    monkeypatch.setattr(units, "_LARGEST_OF_OBJECTS", 0)
+    assert pijit.jit(lambda: drive(lambda _: same(once)(200_000), 1))() == once(200_000)
+    assert "once" in captures
+
+
+def test_a_loop_that_is_told_to_wait_does_wait(monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        tier.Tier, "wait_to_capture", lambda _, start, __: asked.append(start.index) or tier._LONG
+    )
+
+    def long(n):
+        total = 0
+        for k in range(n):
+            total += same(k)
+        return total
+
+    assert pijit.jit(long)(20_000) == long(20_000)
+    assert 1 < len(asked) < 30
+
+
+class Left:
+    step = 1
+
+
+class Right:
+    step = -1
+
+
+def test_an_argument_of_another_class_is_no_edit_that_would_renew_the_budget():
+    compiled = pijit.jit(lambda side, x: series(x + side.step + 2))
+    compiled(Left(), 0.5)
+    spent = compiled._dispatcher.units.budget.spent
+    assert compiled(Right(), 0.5) == series(1.5)
+    assert compiled._dispatcher.units.budget.spent > 1.5 * spent > 0
 
 
 def test_cold_code_is_not_compiled(captures):

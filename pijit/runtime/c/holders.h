@@ -1,0 +1,54 @@
+/* Counts the references that a running call has to an object, to tell whether others hold it too. */
+#ifndef PIJIT_HOLDERS_H
+#define PIJIT_HOLDERS_H
+
+#include "recycling.h"
+
+static inline PyObject *object_of(PyObject *owner) {
+    if (!owner || Py_IS_TYPE(owner, &pijit_ContainerTag) || Py_IS_TYPE(owner, &pijit_StructTag))
+        return NULL;
+    return Py_IS_TYPE(owner, &pijit_BufferTag) ? ((Buffer *)owner)->array : owner;
+}
+
+static inline int slots_in(Form live) { return Py_ABS(live[0]); }
+
+static inline PyObject *held_in(PyObject *const *frame, Form live, int at) {
+    return frame[live[0] < 0 ? at : live[at + 1]];
+}
+
+/* As abi.FILTER_MULTIPLIER. */
+static inline uint64_t bit_of(PyObject *object) {
+    return UINT64_C(1) << ((uintptr_t)object * UINT64_C(0x61C8864680B583EB) >> 58);
+}
+
+/* Whether an object has more references than those of the frame and so many others. */
+static inline int outlives(PyObject *object, PyObject *const *frame, Form live, Py_ssize_t others,
+                           int may_have_buffer) {
+    Py_ssize_t left = Py_REFCNT(object) - others;
+    if (left <= 0 || left > slots_in(live))
+        return left > 0;
+    if (live[0] > 0 && !may_have_buffer) {
+        for (int at = 1; at <= live[0]; at++)
+            left -= frame[live[at]] == object;
+        return left > 0;
+    }
+    for (int at = 0; at < slots_in(live); at++) {
+        PyObject *held = held_in(frame, live, at);
+        left -= held == object || (may_have_buffer && object_of(held) == object);
+    }
+    return left > 0;
+}
+
+/* A quick and cautious answer, for an instance or a container. The flags are as for
+   pijit_death_is_due. */
+static inline int is_held_elsewhere(Call *call, PyObject *const *frame, Form live, PyObject *object,
+                                    int64_t flags) {
+    if (!PyType_IS_GC(Py_TYPE(object)))
+        return 0;
+    int dropped = !!(flags & DISPLACED);
+    if (!(flags & OWNS_INPUTS) && Py_REFCNT(object) > dropped + slots_in(live) + call->input_count)
+        return 1;
+    return !(call->input_filter & bit_of(object)) && outlives(object, frame, live, dropped, 0);
+}
+
+#endif
