@@ -90,12 +90,7 @@ class Instruments:
             (index, depth): _native.Probe(self, (decoded.name, index, depth), role)
             for index, depth, role in _results(decoded)
         }
-        cells = decoded.code.co_cellvars
-        arguments = {
-            name: _native.Probe(self, name, _IS_ARGUMENT)
-            for name in decoded.parameters
-            if name not in cells
-        }
+        arguments = {name: _native.Probe(self, name, _IS_ARGUMENT) for name in decoded.parameters}
         tests = {index: loop.test() for index, loop in self.loops.items()}
         self._probed, self._bare = Counters(tests, probes, arguments), Counters(tests, {}, {})
         self.counters = self._probed

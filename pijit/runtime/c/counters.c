@@ -57,6 +57,8 @@ static uint64_t form_of_tuple(PyObject *tuple) {
 }
 
 static int probe_contains(Probe *self, PyObject *value) {
+    if (self->role == IS_ARGUMENT && PyCell_Check(value) && PyCell_GET(value))
+        value = PyCell_GET(value); /* a parameter that a closure shares */
     PyTypeObject *class = Py_TYPE(value);
     int at = 0, is_news = 0;
     while (at < KNOWN_CLASSES - 1 && self->classes[at] && self->classes[at] != class)

@@ -39,14 +39,19 @@ static inline int outlives(PyObject *object, PyObject *const *frame, Form live, 
     return left > 0;
 }
 
-/* A quick and cautious answer, for an instance or a container. The flags are as for
+/* With more slots than this, it is quicker to look into an object than to count its holders. */
+#define MANY_SLOTS 10
+
+/* Whether an instance or a container surely cannot be seen to die here. The flags are as for
    pijit_death_is_due. */
-static inline int is_held_elsewhere(Call *call, PyObject *const *frame, Form live, PyObject *object,
-                                    int64_t flags) {
+static inline int is_safe_to_drop(Call *call, PyObject *const *frame, Form live, PyObject *object,
+                                  int64_t flags) {
     if (!PyType_IS_GC(Py_TYPE(object)))
         return 0;
     int dropped = !!(flags & DISPLACED);
     if (!(flags & OWNS_INPUTS) && Py_REFCNT(object) > dropped + slots_in(live) + call->input_count)
+        return 1;
+    if (slots_in(live) > MANY_SLOTS && is_leaf(object))
         return 1;
     return !(call->input_filter & bit_of(object)) && outlives(object, frame, live, dropped, 0);
 }

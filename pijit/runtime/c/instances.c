@@ -263,7 +263,7 @@ static inline Py_ALWAYS_INLINE int pijit_replace(Call *call, PyObject **place, i
         return replace_slowly(call, place, how, word, frame, live);
     }
     int is_unseen = !(how & MAY_EXIT) ||
-                    is_held_elsewhere(call, frame, live, old, DISPLACED | (how & OWNS_INPUTS)) ||
+                    is_safe_to_drop(call, frame, live, old, DISPLACED | (how & OWNS_INPUTS)) ||
                     is_plain(old);
     if (Py_REFCNT(old) == 1 || !is_unseen)
         return replace_slowly(call, place, how, word, frame, live);

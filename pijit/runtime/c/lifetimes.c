@@ -209,7 +209,7 @@ static __attribute__((noinline)) int dies_visibly(Call *call, PyObject *const *f
    variables of a frame that CPython has given up. */
 int pijit_death_is_due(Call *call, PyObject *const *frame, Form live, PyObject *owner,
                        int64_t flags) {
-    if (!owner || is_held_elsewhere(call, frame, live, owner, flags))
+    if (!owner || is_safe_to_drop(call, frame, live, owner, flags))
         return 0;
     return dies_visibly(call, frame, live, owner, flags);
 }

@@ -162,6 +162,18 @@ def test_a_size_that_varies_costs_a_unit_no_second_compile(captures):
     assert captures.count("head") + captures.count("<lambda>") <= 2
 
 
+def test_a_text_that_varies_costs_no_second_compile_though_a_closure_shares_it(captures):
+    def scaled(name, table):
+        return sum([table[name] * n for n in range(50)])
+
+    def run():
+        table = {str(n): n / 2 for n in range(9)}
+        return drive(lambda i: same(scaled)(str(i % 9), table), 400)
+
+    assert pijit.jit(run)() == run()
+    assert captures.count("scaled") == 1
+
+
 def sprawling(count):
     lines = [
         f"def g{k}(x):\n    for i in range(30):\n        x = x * 0.5 + i\n    return x"
