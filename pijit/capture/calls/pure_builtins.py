@@ -63,11 +63,11 @@ def is_uniform(node: NativeNode) -> bool:
     return {"o", "w"}.isdisjoint(item_record(node.value.type).form)
 
 
-def _holds_floats(t: Tracer, node: ValueNode) -> bool:
+def holds_floats(t: Tracer, node: ValueNode) -> bool:
     """Whether it is a container that may have one among its items."""
     node = t.state.view(node)
     if isinstance(node, Compound):
-        return any(sort_of(part) is float or _holds_floats(t, part) for part in node.parts)
+        return any(sort_of(part) is float or holds_floats(t, part) for part in node.parts)
     if not isinstance(node, NativeNode):
         return False
     fields = item_record(node.value.type).fields
@@ -111,7 +111,7 @@ def call_plain(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Va
         is_shown_array = formats and isinstance(node, ArrayNode)
         if not (is_shown_array or is_plain(t, node, containers=only_reads)):
             raise Unsupported
-    if Builtin.SEEKS in entry.builtin and any(_holds_floats(t, node) for node in args):
+    if Builtin.SEEKS in entry.builtin and any(holds_floats(t, node) for node in args):
         t.origins.seeks_floats = True
     pattern = _result_pattern(t, entry, args, kwargs)
     is_numpy = any(getattr(t.state.class_of(n), "__module__", "") != "builtins" for n in args)

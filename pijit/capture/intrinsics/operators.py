@@ -11,6 +11,7 @@ from typing import Any
 
 from pijit.capture.calls.dispatch import apply_now, call_special, intrinsic
 from pijit.capture.calls.inlining import Result, function_of, giving, invoke_prelude
+from pijit.capture.calls.pure_builtins import holds_floats, is_plain
 from pijit.capture.containers import mappings
 from pijit.capture.containers.sequences import code_point, is_sequence, length, range_bounds
 from pijit.capture.control.conditions import (
@@ -29,12 +30,13 @@ from pijit.capture.guards.variable_reads import (
 from pijit.capture.observable.identity import address_of, identical
 from pijit.capture.prelude import protocols
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import call_for_integer
+from pijit.capture.values.escape import box_copy, call_for_integer, has_own_ops
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
     NONE,
     Compound,
     Constant,
+    NativeNode,
     NumberNode,
     ObjectNode,
     StructNode,
@@ -45,6 +47,7 @@ from pijit.capture.values.nodes import (
     tuple_node,
 )
 from pijit.deopt.kinds import CHARACTER, RANGE, TUPLE, VIEW
+from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import BOOL
@@ -79,11 +82,32 @@ def _len(t: Tracer, node: ValueNode, /) -> Result:
     return number_node(_size(t, node))
 
 
+def _as_data(t: Tracer, name: str, *nodes: ValueNode) -> Value:
+    """Decide something of objects that are likely to be numbers, strings or lists of them."""
+    if not (has_own_ops(t) and t.can_exit) or t.has_failed(Reason.DOMAIN):
+        raise Unsupported
+    t.origins.seeks_floats |= any(holds_floats(t, node) for node in nodes)
+    return t.value(name, *(box_copy(t, node) for node in nodes), exit=t.exit(Reason.DOMAIN))
+
+
+def _is_real_data(t: Tracer, node: ValueNode) -> bool:
+    return isinstance(real := t.state.view(node), ObjectNode) and real.cls in (None, tuple, list)
+
+
+def _may_be_data(t: Tracer, node: ValueNode) -> bool:
+    is_pythons = t.state.class_of(node) in (bool, int, float, str, tuple, list, types.NoneType)
+    is_native = isinstance(t.state.view(node), NativeNode)
+    is_made_here = is_pythons and not is_native and is_plain(t, node, containers=True)
+    return is_made_here or _is_real_data(t, node)
+
+
 @intrinsic(operator.truth, bool)
 def _truth(t: Tracer, node: ValueNode, /) -> Result:
     if isinstance(node, NumberNode) and node.value.type == BOOL:
         return number_node(node.value)
     cls = t.state.class_of(node)
+    if cls is None and isinstance(t.state.view(node), ObjectNode):
+        return number_node(_as_data(t, "object_truth", node))
     if cls is None or (class_member(t, cls, "__bool__") is not UNKNOWN and cls is not range):
         raise Unsupported
     return number_node(t.value("greater", _size(t, node), constant(0)))
@@ -166,6 +190,10 @@ def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> 
         identity_test = operator.is_ if function is operator.eq else operator.is_not
         return apply_now(t, identity_test, left, right)
     sides = (left, function.__name__), (right, _MIRRORED[function.__name__])
+    is_real = _is_real_data(t, left) or _is_real_data(t, right)
+    if is_equality and is_real and _may_be_data(t, left) and _may_be_data(t, right):
+        equal = _as_data(t, "object_equal", left, right)
+        return number_node(equal if function is operator.eq else t.value("logical_not", equal))
     if not is_equality and all(_has_no_order(t, *side) for side in sides):
         raise WillRaise
     raise Unsupported

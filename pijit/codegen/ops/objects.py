@@ -279,9 +279,9 @@ def _remove_end(emitter: Emitter, op: Op, queue: Llvm) -> None:
     emitter.function.invoke("pijit_deque_remove", llvm.VOID, queue, int(op.attrs["is_first"]))
 
 
-@rule("object_less")
-def _less(emitter: Emitter, op: Op, a: Llvm, b: Llvm) -> Llvm:
-    answer = _ask(emitter, "pijit_less", I32, a, b)
+@rule("object_less", "object_equal", "object_truth")
+def _decide(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
+    answer = _ask(emitter, op.name.replace("object", "pijit"), I32, *operands)
     emitter.exit_if(emitter.builder.icmp_signed("<", answer, I32(0)), op)
     return emitter.builder.is_nonzero(answer)
 

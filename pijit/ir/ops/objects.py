@@ -284,6 +284,10 @@ def _remove_end(queue: Any, *, is_first: bool) -> None:
     del queue[0 if is_first else -1]
 
 
+_DATA = (types.NoneType, bool, int, float, str, tuple, list)
+_DEEPEST_COMPARED = 8
+
+
 def _order(a: Any, b: Any) -> tuple[bool, bool]:
     """Whether the first is less, and whether they are equal."""
     if type(a) is type(b) is tuple:
@@ -297,6 +301,24 @@ def _order(a: Any, b: Any) -> tuple[bool, bool]:
 
 def _less(a: Any, b: Any) -> Any:
     return np.bool_(_order(a, b)[0])
+
+
+def _equal(a: Any, b: Any, depth: int = 0) -> Any:
+    require(type(a) in _DATA and type(b) in _DATA)
+    if type(a) is not type(b) or type(a) not in (list, tuple):
+        return np.bool_(a == b)
+    if type(a) is list and len(a) != len(b):
+        return np.False_
+    for x, y in zip(a, b, strict=False):
+        require(x is y or depth < _DEEPEST_COMPARED)
+        if x is not y and not _equal(x, y, depth + 1):
+            return np.False_
+    return np.bool_(len(a) == len(b))
+
+
+def _truth(value: Any) -> Any:
+    require(type(value) in (*_DATA, dict, set, frozenset))
+    return np.bool_(bool(value))
 
 
 def _object_for(value: Any, letter: str) -> Any:
@@ -339,6 +361,10 @@ def _storer(name: str, store: Callable[..., Any], place: Place, load: str) -> Ro
         store(owner, key, _object_for(value, form))
 
     return replace(_setter(name, evaluate, place, load, 5), attrs=("form", "owns_inputs", "home"))
+
+
+def _decider(name: str, evaluate: Callable[..., Any], *reads: Place) -> Row:
+    return _reader(name, BOOL, evaluate, Place.CLASSES, *reads, needs_exit=True, nanoseconds=8)
 
 
 def _maker(name: str, evaluate: Callable[..., Any]) -> Row:
@@ -449,7 +475,10 @@ define(
     _changer("deque_append", collections.deque.append, drops_nothing=True, nanoseconds=5),
     _changer("deque_remove", _remove_end, attrs=("is_first",), stores_nothing=True, nanoseconds=5),
     # a < b for ints, floats, strings and tuples. It exits if another class would decide.
-    _reader("object_less", BOOL, _less, Place.CLASSES, needs_exit=True, nanoseconds=5),
+    _decider("object_less", _less),
+    # The same for a == b, and for truth. These also take None, bools and lists.
+    _decider("object_equal", _equal, Place.SEQUENCES),
+    _decider("object_truth", _truth, Place.SEQUENCES, Place.DICTS),
     Row("character", gives(INT), _character),
     # These exit when there is nothing to read, or with `or_none` give None. So does a lookup
     # that would run Python. An attribute is one that the instance's dict, a slot or the class holds

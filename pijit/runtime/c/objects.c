@@ -194,13 +194,55 @@ static Order order_of(PyObject *a, PyObject *b, int depth) {
     return UNDECIDED;
 }
 
-/* Gives -1 if the answer would take Python. */
+static inline int is_scalar(PyObject *object) {
+    return is_number(object) || PyUnicode_CheckExact(object) || PyBool_Check(object) ||
+           object == Py_None;
+}
+
+static inline int is_sequence(PyObject *object) {
+    return PyTuple_CheckExact(object) || PyList_CheckExact(object);
+}
+
+static int equality_of(PyObject *a, PyObject *b, int depth) {
+    if (is_small_int(a) && is_small_int(b))
+        return small_value(a) == small_value(b);
+    if (is_scalar(a) && is_scalar(b)) {
+        PyObject *answer = PyObject_RichCompare(a, b, Py_EQ);
+        if (!answer)
+            PyErr_Clear();
+        Py_XDECREF(answer);
+        return answer ? answer == Py_True : -1;
+    }
+    if (!(is_scalar(a) || is_sequence(a)) || !(is_scalar(b) || is_sequence(b)))
+        return -1;
+    if (Py_TYPE(a) != Py_TYPE(b) || (PyList_CheckExact(a) && Py_SIZE(a) != Py_SIZE(b)))
+        return 0;
+    for (Py_ssize_t at = 0; at < Py_SIZE(a) && at < Py_SIZE(b); at++) {
+        PyObject *x = PySequence_Fast_GET_ITEM(a, at), *y = PySequence_Fast_GET_ITEM(b, at);
+        int is_equal = x == y ? 1 : depth < DEEPEST_TUPLE ? equality_of(x, y, depth + 1) : -1;
+        if (is_equal <= 0)
+            return is_equal;
+    }
+    return Py_SIZE(a) == Py_SIZE(b);
+}
+
+/* These three give -1 if the answer could take Python. */
+
+static int pijit_equal(PyObject *a, PyObject *b) { return equality_of(a, b, 0); }
+
+static int pijit_truth(PyObject *object) {
+    int is_builtin = is_scalar(object) || is_sequence(object) || PyDict_CheckExact(object) ||
+                     PyAnySet_CheckExact(object);
+    return is_builtin ? PyObject_IsTrue(object) : -1;
+}
+
 static int pijit_less(PyObject *a, PyObject *b) {
     Order order = order_of(a, b, 0);
     return order == EQUAL ? NOT_LESS : order;
 }
 
 const Export pijit_object_exports[] = {
+    EXPORT(pijit_equal),         EXPORT(pijit_truth),
     EXPORT(pijit_deque_end),     EXPORT(pijit_deque_is_unbounded), EXPORT(pijit_deque_append),
     EXPORT(pijit_deque_remove),  EXPORT(pijit_less),               EXPORT(pijit_text),
     EXPORT(pijit_make_text),     EXPORT(pijit_make_cell),          EXPORT(pijit_set_cell),

@@ -1,9 +1,12 @@
 """The truth of a user's object, searches for one, and the paths on which a value is None."""
 
+import fractions
 import sys
 
 import numpy as np
 import pytest
+
+import pijit
 
 
 class Pile:
@@ -49,3 +52,21 @@ def test_a_use_of_none_raises_in_cpython(agrees):
         return best.height + (least + sys.float_info.epsilon)
 
     agrees(tallest, (np.arange(5.0),), (np.arange(0.0),))
+
+
+def test_lists_are_compared_with_no_call(agrees):
+    def f(rows, n):
+        return [(row == [n, 0.5], row != [], row == rows[0]) for row in rows]
+
+    rows = [[n, 0.5] * (n % 3) for n in range(30)]
+    agrees(f, (rows, 1), (rows, 4))
+    assert "call" not in pijit.explain(f, rows, 1).ir
+
+
+@pytest.mark.parametrize("odd", [np.float64(0.5), np.ones(1), np.ones(2), fractions.Fraction(1, 2)])
+def test_an_item_that_compares_in_python_is_left_to_cpython(agrees, odd):
+    def f(rows):
+        return [row == [1, 0.5] for row in rows]
+
+    rows = [[n, 0.5] * (n % 3) for n in range(30)]
+    agrees(f, (rows,), ([*rows, [1, odd]],), whole=False, rounds=2)
