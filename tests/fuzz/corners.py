@@ -220,6 +220,26 @@ CORNERS = {
         """),
         "result": forms("list(queue) ¦ (s, heap) ¦ bag"),
     },
+    "members": {
+        "point": forms("(<I> % 3, <small>) ¦ (-1, <I>) ¦ (<int> % 2, 1.0) ¦ (<I> % 2,) ¦ <I> % 3"),
+        "datum": forms("data[<I> % len(data)] ¦ data[-1] ¦ <point> ¦ [<small>, <X>] ¦ [] ¦ None"),
+        "int": forms("""
+            grid.get(<point>, 4) ¦ sum(pool) ¦ min(pool, key=lambda n: n % 5) ¦ data.count(<point>)
+        """),
+        "test": forms("""
+            <point> in grid ¦ <datum> == <datum> ¦ <datum> != <datum> ¦ <point> in data ¦ <datum>
+            <int> in range(<int> % 9) ¦ <I> not in range(9, <small>, -2) ¦ <I> in pool
+        """),
+        "statement": forms("""
+            grid[<point>] = <int> ¦ grid[<point>] = grid.get(<point>, 0) + 1 ¦ pool.add(<int> % 40)
+            pool.discard(<I> % 7) ¦ data.append(<datum>) ¦ grid.pop(<point>, 0)
+        """)
+        + blocks("""
+            for <I> in pool:
+                <loop>
+        """),
+        "result": forms("grid ¦ [*pool] ¦ data"),
+    },
     "text": {
         "text": forms("""
             word ¦ word ¦ "ab" ¦ "" ¦ (<text> + <text>)[:9] ¦ <text>[<window>] ¦ str(<I> % 99)

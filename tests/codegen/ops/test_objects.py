@@ -235,17 +235,19 @@ def test_no_op_on_objects_is_left_to_the_evaluator():
 
 
 def test_equality_and_truth_of_data_and_an_exit_for_anything_else(native):
-    equal = native(
-        "b0(%a: object, %b: object):\n%e = object_equal %a, %b else DOMAIN s0()\nreturn %e"
-    )
+    equal = native("""
+        b0(%a: object, %b: object):
+          %e = object_equal %a, %b else DOMAIN s0()
+          return %e
+    """)
     truth = native("b0(%a: object):\n%e = object_truth %a else DOMAIN s0()\nreturn %e")
     nan, cycle = float("nan"), []
     cycle.append(cycle)
     data = [None, True, 0, 1, 1.0, nan, 2**70, "", "a", (), (1,), (1.0, nan), [], [1], [("a", nan)]]
     for a in data:
-        assert truth(a) == bool(a)
-        assert [equal(a, b) for b in data] == [a == b for b in data]
-    for other in ({}, {1}, b"a", np.float64(1), object(), [np.ones(2)], (1, {})):
+        assert truth(a) == (bool(a),)
+        assert [equal(a, b) for b in data] == [(a == b,) for b in data]
+    for other in ({}, {1}, b"a", np.float64(1), len, [np.ones(2)], (1, {})):
         truth.agrees(other)
         equal.agrees(other, [1])
         equal.agrees((1,), other)
