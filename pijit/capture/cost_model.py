@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.tracer import Fact, Tracer
@@ -45,17 +45,19 @@ def _saving(fact: Fact) -> float:
     return _saving_of(fact.opcode, fact.inputs, fact.ops) + (spared if is_made else 0)
 
 
+def _site_of(op: Op) -> Any:
+    return op.attrs.get("site") if op.name == "call" else None
+
+
 def _calls_unit(op: Op) -> bool:
     """A call of another unit makes no frames, and takes no longer than CPython's would."""
-    return op.name == "call" and "site" in op.attrs and op.attrs["site"].calls_unit
+    return bool((site := _site_of(op)) and site.calls_unit)
 
 
 def _native_time(op: Op) -> float:
-    if _calls_unit(op):
-        return 0
-    site = op.attrs.get("site") if op.name == "call" else None
-    if site and site.only_reports:
-        return 0  # it is seldom reached, or else takes far longer than the way to it
+    site = _site_of(op)
+    if site and (site.calls_unit or site.only_reports):
+        return 0  # a report is seldom reached, or else takes far longer than the way to it
     return OPS[op.name].nanoseconds + (_FAKE_FRAME * (len(site.links) + 1) if site else 0)
 
 

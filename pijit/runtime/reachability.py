@@ -216,7 +216,9 @@ class _Walk:
 
     def _named_by(self, function: types.FunctionType) -> Iterator[Any]:
         names, seen = _names_in(function.__code__), set[int]()
-        if "open" in names or "input" in names:
+        # A module is opened once in a walk, so a later function would not come to NumPy through it.
+        may_save = not (_INTROSPECTION.isdisjoint(names) or _OUTWARD_NAMES.isdisjoint(names))
+        if "open" in names or "input" in names or may_save:
             self.reach.entries.add(OUTSIDE)
         if "modules" in names:
             yield sys.modules.get("__main__")

@@ -149,7 +149,7 @@ class Tier:
             counts.wake_after(_HOT)
         elif self._waits_for_caller() or self._leaves_it_to_callees():
             counts.wake_after(max(_HOT / 2, counts.worked() / 8))
-        elif not self._is_root and counts.per_call < 2 * self._entry_cost():
+        elif not (self._is_root or self._has_long_calls()):
             self._stop_probing()
             self._is_first_try = False
             counts.wake_after(math.inf)
@@ -179,6 +179,9 @@ class Tier:
         is_callback = self.counts.counter and self.counts.counter.is_callback
         return _AS_CALLBACK if is_callback else _THROUGH_HOOK
 
+    def _has_long_calls(self) -> bool:
+        return self.counts.per_call >= 2 * self._entry_cost()
+
     def _stop_probing(self) -> None:
         self._is_profiled = True
         self.counts.stop_probing()
@@ -199,9 +202,8 @@ class Tier:
         counter = self.counter
         if not counter or self._is_root or self._is_tried or self._is_refused:
             return False
-        is_long = self.counts.per_call >= 2 * self._entry_cost()
         is_hot = self._is_large_part(self._worked_as_unit())
-        return is_long and is_hot and not self._units.partition.is_inlined(counter)
+        return self._has_long_calls() and is_hot and not self._units.partition.is_inlined(counter)
 
     def _is_large_part(self, worked: float) -> bool:
         assert self.counter
