@@ -1,7 +1,7 @@
 """The compile budget of `pijit run`: one for the whole script, on tighter terms, and by the clock.
 
-Nobody has asked for these compiles. So less may be lost, and more is wagered only on the time that
-is in sight, or on code that is plain arithmetic.
+Nobody has asked for these compiles. So less may be lost, and more is wagered only on code that is
+plain arithmetic.
 """
 
 from __future__ import annotations
@@ -58,8 +58,12 @@ class RunBudget(Budget):
         finally:
             self._metered += time.thread_time() - began
 
+    def lose(self, seconds: float) -> None:
+        """For a cost that is spread over the program's own time, where no clock can find it."""
+        self._metered += seconds
+
     def left(self, share: float = 0) -> float:
-        horizon = max(self.ahead, self.work / 2, HORIZON if self.is_sure else 0)
+        horizon = max(self.ahead, self.work / 2, HORIZON) if self.is_sure else 0
         wager = horizon * (share or self._share) ** 2
         return _SLACK + _SHARE * (self.work + self.ahead) + wager - self._metered
 

@@ -6,6 +6,7 @@ Bytecode cannot: `a + b` may join strings or add huge integers. No code of the u
 from __future__ import annotations
 
 import builtins
+import gc
 import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, CodeType, FrameType, ModuleType, NoneType
@@ -75,6 +76,13 @@ def _is_slow_call(name: str, callee: Any, is_users: IsUsers) -> bool:
     return type(callee) in (str, bytes) or _package(callee, is_users) not in (*_QUICK_PACKAGES, "")
 
 
+def _has_small_objects(variables: dict[str, Any], is_users: IsUsers) -> bool:
+    """Whether there are instances with no arrays, as in the methods of a program made of such."""
+    own = [value for value in variables.values() if not _package(value, is_users)]
+    held = (*variables.values(), *gc.get_referents(*own))
+    return bool(own) and not any(type(value) is numpy_class("ndarray") for value in held)
+
+
 def _cost_of_using(name: str, value: Any, mix: Mix) -> float:
     """One object that is used again and again, such as `self`, costs nothing."""
     if type(value) in (list, tuple):
@@ -117,5 +125,7 @@ def is_worth_compiling(
     slow_calls = sum(_is_slow_call(name, value_of(name), is_users) for name in mix.always_called)
     cost: float = sum(bool(_package(value, is_users)) for value in others) + _CALL * slow_calls
     if must_be_sure:
+        if not outline(frame.f_code).loops and _has_small_objects(variables, is_users):
+            return False
         cost += sum(_cost_of_using(name, value_of(name), mix) for name in mix.loaded)
     return mix.outweighs(cost)

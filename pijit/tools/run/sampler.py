@@ -33,8 +33,9 @@ if TYPE_CHECKING:
     from pijit.tools.run.toplevel import LoopFunction, Script
 
 _TICK_NANOSECONDS = 10_000_000
-# Frames that the hook may slow at first, and in each tick: each costs about 0.1 microseconds.
-_FIRST_ALLOWANCE, _ALLOWANCE = 400_000, 700
+# Frames that the hook may slow at first and for each hot function, and in each tick. Then the
+# seconds that it adds to one.
+_FIRST_ALLOWANCE, _ALLOWANCE, _PER_FRAME = 400_000, 700, 1.3e-7
 # In seconds. A hot function is compiled once the cost of that is known to lie ahead or has been
 # spent. Where what lies ahead cannot be told, it waits until _BLIND, or a share of the time so far.
 _HOT, _BLIND, _BLIND_SHARE = 0.03, 0.1, 0.3
@@ -232,6 +233,7 @@ class Sampler:
             self._adopted[function] = compiled._dispatcher, policy
             return compiled
         finally:
+            self._budget.lose(_FIRST_ALLOWANCE * _PER_FRAME)
             hook.watch(self._targets, _FIRST_ALLOWANCE)
 
     def _drop_failures(self) -> None:

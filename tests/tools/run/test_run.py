@@ -13,6 +13,7 @@ import pytest
 import pijit
 from pijit.driver.dispatcher import Dispatcher
 from pijit.tools.run.budget import RunBudget
+from pijit.tools.run.evidence import is_worth_compiling
 from pijit.tools.run.outlines import outline
 from pijit.tools.run.policy import RunPolicy
 from pijit.tools.run.sampler import Sampler
@@ -304,6 +305,24 @@ def test_a_lost_compile_must_be_earned_back_before_the_next(monkeypatch):
     assert budget.left() > 0
     budget.ahead, now = 0, 13
     assert budget.left() > 0
+
+
+@pytest.mark.parametrize(("held", "is_sure"), [(1.5, False), (np.ones(3), True)])
+def test_nothing_is_wagered_on_the_methods_of_small_objects(held, is_sure):
+    class Vector:
+        def dot(self, other):
+            total = self.x * other.x + self.x * self.x * 2.0 - other.x / 3.0
+            return judged(total)
+
+    def judged(_):
+        frame = sys._getframe(1)
+        return is_worth_compiling(frame, None, lambda _, file: file == __file__, must_be_sure=True)
+
+    vector, budget = Vector(), RunBudget()
+    vector.x, budget.ahead = held, 10
+    budget.is_sure = vector.dot(vector)
+    assert budget.is_sure == is_sure
+    assert (budget.left(0.9) > budget.left() + 5) == is_sure
 
 
 def test_variants_stop_when_they_have_cost_too_much(native_runs):
