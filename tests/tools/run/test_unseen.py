@@ -74,14 +74,14 @@ def test_a_helper_that_is_inlined_sees_and_sets_them(run, turn):
         import helper
         spy, total, other = helper.Spy(), 0, 0
         i = 0
-        while i < 500_000:
+        while i < 1_000_000:
             for j in range(2):
                 other = (other * 3 + j + 1) % 7 + 2 * j - 1
             i += 1
             {turn}
         print(total)
     """
-    assert run(text) == ["500000"]
+    assert run(text) == ["1000000"]
 
 
 WATCHED = """
