@@ -167,7 +167,7 @@ def _in_range(t: Tracer, numbers: ValueNode, wanted: ValueNode, /) -> Result:
         raise Unsupported
     order = ("greater_equal", "less") if step.value > 0 else ("less_equal", "greater")
     tests = [t.value(name, number, bound) for name, bound in zip(order, (start, stop), strict=True)]
-    if abs(step.value) > 1:
+    if step.value not in (1, -1):
         tests.append(t.value("equal", *(t.value("remainder", n, step) for n in (number, start))))
     return number_node(functools.reduce(functools.partial(t.value, "logical_and"), tests))
 

@@ -101,7 +101,7 @@ def test_runs_natively(function, agrees):
     agrees(function, (VALUES, 0), (VALUES, 7), (VALUES, -1))
 
 
-@pytest.mark.parametrize("step", [1, 3, -1, -4])
+@pytest.mark.parametrize("step", [1, 3, -1, -4, -(2**63)])
 def test_a_number_is_sought_in_a_range_with_no_call(agrees, step):
     def f(start, stop):
         return [(n in range(start, stop, step), n not in range(8)) for n in range(-12, 12)]
