@@ -22,6 +22,7 @@ from pijit.capture.containers.sequences import (
     splice,
 )
 from pijit.capture.intrinsics.iteration import iterable
+from pijit.capture.observable.lifetimes import release_popped
 from pijit.capture.prelude import containers
 from pijit.capture.state import ITEMS, OWNERS
 from pijit.capture.tracer import Tracer
@@ -145,11 +146,13 @@ def _pop_real(t: Tracer, target: ValueNode, index: ValueNode) -> ValueNode:
     if t.state.class_of(target) is list:
         t.mark_written(ITEMS)  # first, since an item that the guards read would outlive its pop
         item = item_at(t, target, position := position_in(t, target, index))
+        release_popped(t, item)
         t.emit("object_remove", real, position)
     else:
         is_first = index is _FIRST
         found = t.value("deque_end", real, is_first=is_first, exit=t.exit(Reason.RAISE))
         item = expect(t, found, (), t.hints[real])
+        release_popped(t, item)
         t.emit("deque_remove", real, is_first=is_first)
     if not as_number(item):
         t.mark_written(OWNERS)

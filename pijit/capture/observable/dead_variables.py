@@ -32,6 +32,7 @@ from pijit.capture.values.nodes import (
     reachable,
 )
 from pijit.deopt.kinds import DICT, EMPTY, INSTANCE, LIST, REMAINS
+from pijit.errors import Reason
 from pijit.ir.analysis.aliases import sources_of, viewed
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS, Effect
@@ -293,6 +294,8 @@ class Retention:
         self._review_arrays()
         if self.calls_opaque:
             self._review_inputs()
+        elif self._items:
+            self._review_stored_inputs()
         aliases = {
             v
             for v, sites in self._aliases.items()
@@ -319,6 +322,20 @@ class Retention:
             if shows_items or any_is_mortal(items):
                 plans.admit(site, None)
                 plans.is_stale = True
+
+    def _review_stored_inputs(self) -> None:
+        """A native container drops its arrays untested, so it holds no input that is watched and
+        may lose its other holders."""
+        inputs, graph = self._inputs, self._inputs.graph
+        if not any(op.exit and op.exit.reason is Reason.LIFETIME for op in graph.ops()):
+            return
+        arguments = graph.arguments()
+        for site, items in self._items.items():
+            held = {each for item in items for each in sources_of(item, arguments)}
+            mortals = (value for value in inputs.sources if value in held and self.is_mortal(value))
+            if any(map(inputs.is_watched, mortals)):
+                self._plans.admit(site, None)
+                self._plans.is_stale = True
 
     def _review_inputs(self) -> None:
         """Opaque Python may drop the last reference to an input, and expect it to be gone."""

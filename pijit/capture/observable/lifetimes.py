@@ -75,6 +75,13 @@ def overwrite(t: Tracer, name: str, *operands: Value, **hints: Any) -> None:
     t.emit(name, *operands, **hints)
 
 
+def release_popped(t: Tracer, item: ValueNode) -> None:
+    """An item is about to leave a real container. Native code does not follow the death of an
+    array, so CPython takes out one that is watched and has no other holder."""
+    if isinstance(item, ArrayNode) and (unboxing := made_by(item.value, "unbox")):
+        _release(t, unboxing.operands[0], displaced=True)
+
+
 def _release(t: Tracer, value: Value, **attrs: Any) -> None:
     if t.root.resumed:
         attrs["owns_inputs"] = True

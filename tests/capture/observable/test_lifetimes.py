@@ -1,5 +1,6 @@
 """No object dies sooner than in CPython, and one whose death can be seen dies when it would."""
 
+import collections
 import ctypes
 import functools
 import gc
@@ -344,3 +345,37 @@ def test_an_array_of_objects_is_looked_into(holds_a_lease):
     compiled = pijit.jit(f)
     compiled(*arguments())
     assert compiled.stats().side_exits == holds_a_lease
+
+
+@pytest.mark.parametrize("wrap", [Box, lambda array: array], ids=["struct", "list"])
+@pytest.mark.parametrize("drop", [list.pop, list.clear])
+def test_a_watched_array_dies_when_the_last_native_container_drops_it(wrap, drop):
+    def f(arrays, n):
+        holders = [wrap(arrays[0]) for _ in range(n)]
+        drop(arrays)
+        while holders:
+            holders.pop()
+            EVENTS.append(len(holders))
+
+    compiled = pijit.jit(f)
+    compiled([np.zeros(3)], 3)
+    weakref.finalize((arrays := [np.zeros(3)])[0], EVENTS.append, "dies")
+    EVENTS.clear()
+    compiled(arrays, 3)
+    assert EVENTS == [2, 1, "dies", 0]
+
+
+@pytest.mark.parametrize("make", [list, collections.deque])
+def test_a_watched_array_that_is_popped_lives_as_long_as_its_variable(make):
+    def f(arrays, n):
+        taken = arrays.pop()
+        EVENTS.append(spin(n) + taken[0])
+        EVENTS.append("used")
+        taken = None
+        EVENTS.append("dropped")
+
+    def arguments():
+        weakref.finalize(array := np.zeros(3), EVENTS.append, "dies")
+        return make([array]), 2000
+
+    same_events(f, arguments)
