@@ -19,6 +19,7 @@ from pijit.capture.intrinsics import (
     objects,
     operators,
     ordering,
+    overloads,
     tables,
     texts,
     vectorized,

@@ -1,4 +1,4 @@
-"""Truth, length, identity and comparison of containers, and the operators of users' classes."""
+"""Truth, length, identity, membership and comparison of the builtin classes."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import operator
 import types
 from typing import Any
 
-from pijit.capture.calls.dispatch import apply_now, call_special, intrinsic
-from pijit.capture.calls.inlining import Result, function_of, giving, invoke_prelude
+from pijit.capture.calls.dispatch import apply_now, intrinsic
+from pijit.capture.calls.inlining import Result, invoke_prelude
 from pijit.capture.calls.pure_builtins import holds_floats, is_plain
 from pijit.capture.containers import mappings
 from pijit.capture.containers.sequences import code_point, is_sequence, length, range_bounds
@@ -20,20 +20,18 @@ from pijit.capture.control.conditions import (
     is_true,
     require_comparable,
 )
-from pijit.capture.guards.class_lookup import is_mutable_class
 from pijit.capture.guards.variable_reads import (
     as_constant,
     class_member,
-    guard_bases,
     require_inherited,
 )
+from pijit.capture.intrinsics.overloads import MIRRORED, users_class, users_truth
 from pijit.capture.observable.identity import address_of, identical
 from pijit.capture.prelude import protocols
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box_copy, call_for_integer, has_own_ops
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
-    NONE,
     Compound,
     Constant,
     NativeNode,
@@ -41,7 +39,6 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     StructNode,
     ValueNode,
-    as_number,
     number_node,
     parts_of,
     tuple_node,
@@ -51,14 +48,11 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import BOOL
-from pijit.library.external.pure_builtins import BINARY, COMPARISONS
+from pijit.library.external.pure_builtins import COMPARISONS
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.profiling.samples import is_users
 
 _LONGEST_ALPHABET = 64
-_DEFERRING = (int, float, complex, types.NoneType)
-# These give NotImplemented whatever they are asked.
-_NO_METHODS = {name: vars(object)[name] for name in ("__lt__", "__le__", "__gt__", "__ge__")}
 
 
 def _size(t: Tracer, node: ValueNode) -> Value:
@@ -115,7 +109,7 @@ def _truth(t: Tracer, node: ValueNode, /) -> Result:
 
 @intrinsic(operator.not_)
 def _not(t: Tracer, node: ValueNode, /) -> Result:
-    if _users_class(t, node):
+    if users_class(t, node):
         with t.attempt():
             users_truth(t, node)
             return invoke_prelude(t, protocols.is_false, node)
@@ -189,7 +183,7 @@ def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> 
     if is_equality and compares_by_identity(t, left) and compares_by_identity(t, right):
         identity_test = operator.is_ if function is operator.eq else operator.is_not
         return apply_now(t, identity_test, left, right)
-    sides = (left, function.__name__), (right, _MIRRORED[function.__name__])
+    sides = (left, function.__name__), (right, MIRRORED[function.__name__])
     is_real = _is_real_data(t, left) or _is_real_data(t, right)
     if is_equality and is_real and _may_be_data(t, left) and _may_be_data(t, right):
         equal = _as_data(t, "object_equal", left, right)
@@ -207,7 +201,7 @@ def _is_instance(t: Tracer, node: ValueNode) -> bool:
 
 
 def _has_no_order(t: Tracer, node: ValueNode, name: str) -> bool:
-    cls = _users_class(t, node)
+    cls = users_class(t, node)
     return cls is not None and class_member(t, cls, f"__{name}__") is vars(object)[f"__{name}__"]
 
 
@@ -216,7 +210,7 @@ def _compare_tuples(t: Tracer, function: Any, left: ValueNode, right: ValueNode)
     assert isinstance(left, Compound) and isinstance(right, Compound)
     is_equality = function in (operator.eq, operator.ne)
     require_inherited(t, left, f"__{function.__name__}__")
-    require_inherited(t, right, f"__{_MIRRORED[function.__name__]}__")
+    require_inherited(t, right, f"__{MIRRORED[function.__name__]}__")
     pairs = list(zip(left.parts, right.parts, strict=False))
     instances = (n for n, pair in enumerate(pairs) if all(_is_instance(t, each) for each in pair))
     first = next(instances, None)
@@ -236,102 +230,5 @@ def _compare_tuples(t: Tracer, function: Any, left: ValueNode, right: ValueNode)
     return Constant(function(len(left.parts), len(right.parts)))
 
 
-def _users_class(t: Tracer, node: ValueNode) -> type | None:
-    cls = t.state.class_of(node)
-    return cls if cls and is_mutable_class(cls) else None
-
-
-def _is_all_python(cls: type) -> bool:
-    return all(map(is_mutable_class, cls.__mro__[:-1]))
-
-
-def _goes_first(t: Tracer, right: type, left: type, reflected: str, is_comparison: bool) -> bool:
-    """Whether the right side's class is a subclass whose method is asked before the left's."""
-    if left not in right.__mro__[1:]:
-        return False
-    declining = _NO_METHODS.get(reflected) if is_comparison else class_member(t, left, reflected)
-    return class_member(t, right, reflected) is not declining
-
-
-def _binary(
-    function: Any, names: tuple[str, ...], reflected: str, t: Tracer, a: ValueNode, b: ValueNode, /
-) -> Result:
-    """None and Python's numbers leave every operator to the other side; NumPy's values do not."""
-    ours, theirs = _users_class(t, a), _users_class(t, b)
-    is_comparison = function.__name__ in COMPARISONS
-    if theirs and theirs is not ours:
-        guard_bases(t, theirs)
-    if ours and (t.state.class_of(b) or as_number(b)):
-        defined = [name for name in names if class_member(t, ours, name) is not UNKNOWN]
-        cls, name, operands = ours, (defined or names)[0], (a, b)
-        is_reflected = theirs is not ours or is_comparison
-        unasked = tuple(defined[1:]), (reflected,) if is_reflected else ()
-        if theirs and _goes_first(t, theirs, ours, reflected, is_comparison):
-            if not is_comparison:
-                raise Unsupported
-            cls, name, operands, unasked = theirs, reflected, (b, a), (names, ())
-    elif theirs and t.state.class_of(a) in _DEFERRING and _is_all_python(theirs):
-        if class_member(t, theirs, reflected) is _NO_METHODS.get(reflected, UNKNOWN):
-            raise WillRaise
-        cls, name, operands, unasked = theirs, reflected, (b, a), ((), ())
-    else:
-        raise Unsupported
-    operation = Constant((function, *unasked))
-    return invoke_prelude(t, protocols.binary, _method(t, cls, name), *operands, operation, a, b)
-
-
-def _method(t: Tracer, cls: type | None, name: str) -> ValueNode:
-    """A method of a user's class that can be inlined."""
-    method = class_member(t, cls, name) if cls else None
-    if type(method) is not types.FunctionType:
-        raise Unsupported
-    function_of(t, node := Constant(method))
-    return node
-
-
-def _special(name: str, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
-    if (cls := _users_class(t, owner)) is None or cls.__module__.startswith("numpy."):
-        raise Unsupported
-    result = call_special(t, cls, name, owner, *args)
-    return giving(NONE, result) if name == "__setitem__" else result
-
-
-def _converted(name: str, check: Any, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
-    """A special method whose result Python goes on to check or convert."""
-    return invoke_prelude(t, check, _method(t, _users_class(t, owner), name), owner, *args)
-
-
-def users_truth(t: Tracer, node: ValueNode, /) -> Result:
-    """The truth of an object whose class has a `__bool__` or a `__len__` in Python."""
-    cls = _users_class(t, node)
-    if cls and class_member(t, cls, "__bool__") is not UNKNOWN:
-        return _converted("__bool__", protocols.checked_truth, t, node)
-    return _converted("__len__", protocols.has_length, t, node)
-
-
-_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-
-
-def _overloadable(function: Any, handler: Any, *leading: Any) -> None:
-    """The special method of a user's class is tried after all that is known of builtin ones."""
-    intrinsic(function, is_fallback=True)(functools.partial(handler, *leading))
-
-
-def _register_binary(reflected: str, *names: str) -> None:
-    function = getattr(operator, names[0])
-    _overloadable(function, _binary, function, names, reflected)
-
-
 for _name in COMPARISONS:
     intrinsic(getattr(operator, _name))(functools.partial(_compare, getattr(operator, _name)))
-    _register_binary(f"__{_MIRRORED[_name]}__", f"__{_name}__")
-for _name in BINARY:
-    _register_binary(f"__r{_name}__", f"__{_name}__")
-    _register_binary(f"__r{_name}__", f"__i{_name}__", f"__{_name}__")
-for _function in (abs, operator.neg, operator.pos, operator.invert, operator.getitem):
-    _overloadable(_function, _special, f"__{_function.__name__}__")
-_overloadable(operator.setitem, _special, "__setitem__")
-_overloadable(bool, users_truth)
-_overloadable(operator.truth, users_truth)
-_overloadable(len, _converted, "__len__", protocols.checked_length)
-_overloadable(operator.contains, _converted, "__contains__", protocols.truth_of)

@@ -17,7 +17,7 @@ from pijit.capture.containers.iterators import is_iterable
 from pijit.capture.containers.sequences import spread_items
 from pijit.capture.control.conditions import is_true
 from pijit.capture.intrinsics.objects import FRAME_READERS
-from pijit.capture.intrinsics.operators import users_truth
+from pijit.capture.intrinsics.overloads import users_truth
 from pijit.capture.intrinsics.tables import known_entries
 from pijit.capture.opcodes.table import Jump, Outcome, handles, pop, push
 from pijit.capture.opcodes.variables import special_method

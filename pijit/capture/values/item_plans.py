@@ -68,7 +68,7 @@ CONTAINERS = (LIST, DICT, EMPTY)
 SEQUENCES = (list, collections.deque)
 _DEEPEST_NEST = 4
 # Naming NumPy's classes would import them.
-_HARMLESS = {"builtins:str", "builtins:bytes", "random:Random"}
+_HARMLESS = {"builtins:str", "builtins:bytes"}
 _HARMLESS |= {"numpy.random._generator:Generator", "numpy.random.mtrand:RandomState"}
 FUNCTION_FIELDS = {"defaults": "__defaults__", "closure": "__closure__"}
 CELL_FIELD = "cell_contents"
@@ -144,13 +144,13 @@ def _label(field: ValueNode) -> Slot | None:
 
 
 def _real_slot(t: Tracer, field: Nested, value: ValueNode) -> Slot | None:
-    """A field may also hold a real object whose death nobody could see."""
+    """A field may also hold an argument, or a real object whose death nobody could see."""
     real = t.state.view(value)
     if not (isinstance(real, ObjectNode) and real.cls):
         return _label(real)
-    is_input = real.value in t.inputs.sources and not t.inputs.is_watched(real.value)
+    outlives_call = not t.retention.is_mortal(real.value)
     is_copy = made_by(real.value, "struct_get") is not None
-    if not (is_input or is_copy or f"{real.cls.__module__}:{real.cls.__name__}" in _HARMLESS):
+    if not (outlives_call or is_copy or f"{real.cls.__module__}:{real.cls.__name__}" in _HARMLESS):
         return None
     if (example := t.inputs.example_of(real)) is not UNKNOWN:
         t.inputs.examples.setdefault(field.site, example)

@@ -18,7 +18,7 @@ from pijit.capture.observable.origins import numbers_in, sort_of, with_known_ori
 from pijit.capture.observable.view_identity import as_item
 from pijit.capture.restart_plans import RestartCapture
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import box, replace_container
+from pijit.capture.values.escape import box, has_own_ops, replace_container
 from pijit.capture.values.item_plans import (
     FieldSite,
     admit_item,
@@ -60,8 +60,10 @@ from pijit.capture.values.nodes import (
 from pijit.capture.values.struct_layouts import note_read, struct_of
 from pijit.deopt.kinds import EMPTY
 from pijit.errors import Reason
+from pijit.ir.analysis.aliases import viewed
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
+from pijit.ir.matching import made_by
 from pijit.ir.types import List
 from pijit.library.protocol import WillRaise
 
@@ -203,6 +205,14 @@ def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Val
     return _fields(t, _nested(container), layout_in(t, container), item)
 
 
+def _require_unwatched(t: Tracer, container: Nested, array: Value) -> None:
+    """A native container drops its arrays untested, which a weak reference to one would notice."""
+    if (unboxing := made_by(viewed(array), "unbox")) and has_own_ops(t) and t.can_exit:
+        if t.has_failed(Reason.DOMAIN):
+            raise t.plans.restart_as_real(container.site)
+        t.check(t.value("is_unwatched", unboxing.operands[0]), Reason.DOMAIN)
+
+
 def _fields(t: Tracer, container: Nested, layout: Layout, item: ValueNode) -> list[Value]:
     def stored(part: ValueNode) -> ValueNode:
         part = with_known_origin(part, t.state.boxes)
@@ -210,6 +220,7 @@ def _fields(t: Tracer, container: Nested, layout: Layout, item: ValueNode) -> li
             return replace(part, parts=tuple(map(stored, part.parts)))
         if isinstance(part, ArrayNode):
             t.retention.note_item(container.site, part.value)
+            _require_unwatched(t, container, part.value)
         return as_item(t, lower(t, part))
 
     value = value_of(container, item)

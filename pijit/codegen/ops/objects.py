@@ -394,7 +394,7 @@ def _contains(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
     return emitter.builder.icmp_signed(">", answer, I32(0))
 
 
-@rule("is_plain_lookup", "is_plain_key")
+@rule("is_plain_lookup", "is_plain_key", "is_unwatched")
 def _is_plain(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
     return emitter.builder.is_nonzero(_ask(emitter, f"pijit_{op.name}", I32, *operands))
 

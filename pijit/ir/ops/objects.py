@@ -8,6 +8,7 @@ import enum
 import functools
 import inspect
 import types
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -155,6 +156,12 @@ def _compares_in_c(key: Any) -> bool:
 
 def _is_plain_lookup(table: Any, key: Any) -> Any:
     return np.bool_(all(_compares_in_c(other) or hash(other) != hash(key) for other in table))
+
+
+def _is_unwatched(array: Any) -> Any:
+    while isinstance(array, np.ndarray) and not weakref.getweakrefcount(array):
+        array = array.base
+    return np.bool_(array is None or isinstance(array, bytes))
 
 
 def _contains(table: Any, key: Any) -> Any:
@@ -505,6 +512,8 @@ define(
     _reader("object_contains", BOOL, _contains, *_ENTRIES, needs=Needs.CLASS, nanoseconds=12),
     # Whether a lookup of the key in a dict or set would meet no key that compares in Python.
     _reader("is_plain_lookup", BOOL, _is_plain_lookup, *_ENTRIES),
+    # Whether nothing could see an array die: no weak reference, and no other owner of its memory.
+    _reader("is_unwatched", BOOL, _is_unwatched, Place.CLASSES),
     # Whether the key's own hash and comparisons run no Python. Ops on tables assume so.
     _reader("is_plain_key", BOOL, lambda key: np.bool_(_is_plain_key(key)), Place.CLASSES),
     replace(_storer("object_put", dict.__setitem__, Place.DICTS, "object_lookup"), nanoseconds=15),

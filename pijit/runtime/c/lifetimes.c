@@ -257,7 +257,10 @@ int pijit_holds_a_dead_input(Call *call) {
     return is_seen;
 }
 
-const Export pijit_lifetime_exports[] = {EXPORT(pijit_death_is_due), {0}};
+static int pijit_is_unwatched(PyObject *array) { return !is_watched(array); }
+
+const Export pijit_lifetime_exports[] = {
+    EXPORT(pijit_death_is_due), EXPORT(pijit_is_unwatched), {0}};
 
 static PyObject *watched(PyObject *module, PyObject *object) {
     return PyBool_FromLong(pijit_is_watched(object));

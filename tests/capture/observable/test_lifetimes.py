@@ -379,3 +379,38 @@ def test_a_watched_array_that_is_popped_lives_as_long_as_its_variable(make):
         return make([array]), 2000
 
     same_events(f, arguments)
+
+
+@pytest.mark.parametrize("wrap", [Box, lambda array: array], ids=["struct", "list"])
+def test_a_watched_array_that_is_picked_as_the_call_runs_dies_on_time(wrap):
+    def f(arrays, n):
+        holders = [wrap(arrays[i % 2]) for i in range(n)]
+        arrays[0] = arrays[1]
+        while holders:
+            holders.pop()
+            EVENTS.append(len(holders))
+
+    compiled = pijit.jit(f)
+    compiled([np.zeros(3), np.ones(3)], 3)
+    for _ in range(20):
+        weakref.finalize((arrays := [np.zeros(3), np.ones(3)])[0], EVENTS.append, "dies")
+        EVENTS.clear()
+        compiled(arrays, 3)
+        assert EVENTS == [2, 1, "dies", 0]
+
+
+def test_an_object_in_a_field_dies_on_time_though_it_was_not_watched_at_first():
+    def f(owner, n):
+        holders = [Box(owner.held) for _ in range(n)]
+        weakref.finalize(owner.held, EVENTS.append, "dies")
+        owner.held = None
+        while holders:
+            holders.pop()
+            EVENTS.append(len(holders))
+
+    compiled, owner = pijit.jit(f), Box(None)
+    for _ in range(3):
+        owner.held = Box(1)
+        EVENTS.clear()
+        compiled(owner, 3)
+        assert EVENTS == [2, 1, "dies", 0]

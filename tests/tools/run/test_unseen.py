@@ -107,7 +107,7 @@ WATCHED = """
     [
         "threading.Thread(target=watch).start()",
         "signal.signal(signal.SIGALRM, lambda number, frame: look(frame.f_globals));"
-        " signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)",
+        " signal.setitimer(signal.ITIMER_REAL, 0.037, 0.037)",
     ],
     ids=["thread", "handler"],
 )
@@ -123,7 +123,7 @@ def test_a_handlers_exception_is_not_lost_while_the_compiler_loads(run):
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 raise TimeoutError("once")
         signal.signal(signal.SIGALRM, ring)
-        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+        signal.setitimer(signal.ITIMER_REAL, 0.037, 0.037)
         total = 0
         while total >= 0:
             total = (total * 3 + 1) % 7
