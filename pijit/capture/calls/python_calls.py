@@ -97,12 +97,12 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     is_top_level = not t.root.code.co_flags & inspect.CO_OPTIMIZED
     # A part of a program is bound to make such calls, and only some kinds of them have probes.
     is_free |= t.fuel.is_partial and t.frame.instruction.opcode is not Opcode.CALL
-    is_free |= t.fuel.is_other_part(t.inputs.example_of(operands[0]))
     is_unlikely = not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL) and not seen_here(t)
     if t.fullgraph or is_top_level or is_unlikely:
         stop_for_profile(t)
         raise Deoptimise(Reason.OPAQUE, detail)
-    call_helper(t, t.profile.reached.add, constant_object(OpaqueCall(t.where(), detail)))
+    if not t.fuel.is_other_part(t.inputs.example_of(operands[0])):
+        call_helper(t, t.profile.reached.add, constant_object(OpaqueCall(t.where(), detail)))
 
 
 def _note_writes(t: Tracer, args: Arguments, trust: Trust) -> None:
