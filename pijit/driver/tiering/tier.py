@@ -272,9 +272,9 @@ class Tier:
             self._budget.spent = 0
         if self._policy.is_eager or not self._policy.is_tiered:
             return 0
-        if loop := self.counts.loop_at(start):
-            if self._policy.is_sampled and not loop.count and self.counts.of(start.code).is_probing:
-                return _HOT  # the frame has just been taken over, and has had no probes
+        loop = self.counts.loop_at(start)
+        is_taken_over = self._policy.is_sampled and loop and not loop.count
+        if loop and not is_taken_over:
             # The function's next call, or its caller's, is likely to come soon.
             is_next = self._is_first_try or bool(
                 self._start and self._efforts.is_brief(self._start)

@@ -107,6 +107,29 @@ def test_a_function_called_once_is_taken_over_in_its_loop(write):
     assert places == ["line 10, in <module>", "line 8, in count"]
 
 
+def test_a_loop_whose_work_is_all_in_its_callee_is_compiled_when_it_is_taken_over(write):
+    write(
+        "script.py",
+        """
+        import numpy as np
+
+        def relax(u):
+            u[1:-1] = 0.25 * (u[2:] + u[:-2] + u[1:-1] + u[1:-1])
+
+        def main():
+            u = np.ones(250_000)
+            for _ in range(5000):
+                relax(u)
+            print(u[1])
+
+        main()
+        """,
+    )
+    status, output, errors = run("script.py", PIJIT_LOG="debug")
+    assert (status, output) == (0, "1.0\n")
+    assert ": built" in errors
+
+
 @pytest.mark.parametrize("items", ["range(2)", "[0, 1]"])
 def test_a_number_that_waits_on_the_stack_is_not_taken_for_a_position(write, items):
     write(
