@@ -27,6 +27,15 @@ def brief_rounds(monkeypatch):
     monkeypatch.setattr(calls, "_QUIET", 0.1)
 
 
+@pytest.fixture(autouse=True)
+def no_gc_callbacks():
+    """Hypothesis leaves one behind, whose frames would be sampled with the program's."""
+    callbacks = gc.callbacks.copy()
+    gc.callbacks.clear()
+    yield
+    gc.callbacks.extend(callbacks)
+
+
 def costliest_line(report):
     lines = (line for listing in report.listings for line in listing.lines)
     timed = [(time.seconds, line.text.strip()) for line in lines if (time := report.time_of(line))]
