@@ -61,3 +61,21 @@ def test_items_that_vary_cost_no_compile_for_each_combination(agrees):
 
     words = [([*word],) for word in itertools.product("LSR", repeat=3)]
     assert agrees(turns, *words, whole=False).compiles <= 4
+
+
+MOVES = ((1, 2), (2, 1), (-1, 2), (-2, 1), (1, -2), (2, -1), (-1, -2), (-2, -1))
+
+
+def reach(x, y):
+    return [(x + dx, y + dy) for dx, dy in MOVES], MOVES
+
+
+def test_a_global_table_has_one_guard_until_it_is_replaced(monkeypatch):
+    compiled = pijit.jit(reach, fullgraph=True)
+    assert compiled(3, 4) == reach(3, 4) and compiled(3, 4)[1] is MOVES
+    (graph,) = pijit.explain(reach, 3, 4).graphs
+    assert sum("MOVES" in guard for guard in graph.guards) == 1
+    for step in range(6):
+        monkeypatch.setitem(globals(), "MOVES", tuple((dx, dy + step) for dx, dy in MOVES))
+        assert compiled(3, 4) == reach(3, 4) and compiled(3, 4)[1] is MOVES
+    assert compiled.stats().compiles == 2

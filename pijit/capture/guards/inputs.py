@@ -60,7 +60,7 @@ T = TypeVar("T")
 
 CACHED_INTEGERS = range(-5, 257)
 _MOST_IDENTITIES = 4
-_DEEPEST_TUPLE = 4
+_DEEPEST_TUPLE, _SMALLEST_TABLE = 4, 8
 _DEEPEST_EXPRESSION = 6
 
 
@@ -75,6 +75,23 @@ class Source:
     example: Any
     path: str
     is_variable: bool = False
+
+
+def _is_table(value: Any) -> bool:
+    """Whether it is a tuple of many plain constants, which one test of identity can stand for."""
+    level, count = [value], 0
+    for _ in range(_DEEPEST_TUPLE):
+        if any(type(each) is not tuple or len(each) > LONGEST_GUARDED for each in level):
+            return False
+        items = [item for each in level for item in each]
+        level = [item for item in items if not _is_literal(item)]
+        count += len(items)
+    return not level and count >= _SMALLEST_TABLE
+
+
+def _is_literal(value: Any) -> bool:
+    cls = type(value)
+    return value is None or cls is float or cls is str or (cls is int and value.bit_length() < 64)
 
 
 class Inputs:
@@ -216,7 +233,8 @@ class Inputs:
         cls = type(example)
         is_function = cls is types.FunctionType and source.is_variable
         by_identity = is_function or is_known_by_identity(example)
-        may_fix, most = by_identity or cls is bool, _MOST_IDENTITIES if by_identity else 1
+        may_fix = by_identity or cls is bool or (source.is_variable and _is_table(example))
+        most = _MOST_IDENTITIES if by_identity else 1
         if example is None or (may_fix and self.ask(questions.fixes_identity, path, most, source)):
             cells = example.__closure__ or () if cls is types.FunctionType else ()
             for known in (example, *cells):

@@ -144,7 +144,7 @@ def _call(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
 def _may_be_last(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
     """False if the object is no input, and has more references than the frame has to it."""
     function, builder = emitter.function, emitter.builder
-    held: Llvm = I32(int(bool(op.attrs.get("displaced"))))
+    held: Llvm = I32(0)
     for root in emitter.ownership.needed(op):
         if root is op.operands[0] or isinstance(root.type, Array):
             held = builder.add(held, I32(1))
@@ -158,11 +158,11 @@ def _may_be_last(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
     return builder.or_(may_be_input, builder.icmp_unsigned("<=", count, held))
 
 
-def _is_of_object(op: Op) -> bool:
-    return op.operands[0].type == OBJECT
+def _is_of_variable(op: Op) -> bool:
+    return op.operands[0].type == OBJECT and not op.attrs.get("displaced")
 
 
-@rule("release", has_fast_path=_is_of_object)
+@rule("release", has_fast_path=_is_of_variable)
 def _release(emitter: Emitter, op: Op, value: Any) -> None:
     if (owner := owner_of(value)) is None:
         return  # an array on the stack, which Python has never seen

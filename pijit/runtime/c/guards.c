@@ -5,8 +5,20 @@
 
 #include <structmember.h>
 
-static inline PyObject *lookup(PyObject *dict, PyObject *key, int *hint) {
-    return dict && PyDict_Check(dict) ? hinted_lookup(dict, key, hint) : NULL;
+static Py_NO_INLINE PyObject *search(PyObject *dict, PyObject *key, int *hint) {
+    return hinted_lookup(dict, key, hint);
+}
+
+static inline Py_ALWAYS_INLINE PyObject *lookup(PyObject *dict, PyObject *key, int *hint) {
+    if (UNLIKELY(!dict || !PyDict_Check(dict)))
+        return NULL;
+    PyDictKeysObject *keys = ((PyDictObject *)dict)->ma_keys;
+    if (LIKELY(keys->dk_kind == DICT_KEYS_UNICODE && *hint < keys->dk_nentries)) {
+        PyDictUnicodeEntry *entry = &DK_UNICODE_ENTRIES(keys)[*hint];
+        if (LIKELY(entry->me_key == key))
+            return entry->me_value;
+    }
+    return search(dict, key, hint);
 }
 
 /* A class loses its version when it or a base is changed, and no version is given twice. */
@@ -308,12 +320,27 @@ static inline Py_ALWAYS_INLINE int holds(GuardKind kind, const GuardStep *step,
 #define RUN_TEST(name)                                                                             \
     run_##name : if (UNLIKELY(!holds(GUARD_##name, step, registers))) return step->tests_before;   \
     goto *labels[(++step)->kind];
+#define PAIR_AS_LABEL(load, test) &&run_##load##_##test,
+#define RUN_PAIR(first, test)                                                                      \
+    run_##first##_##test : registers[step->target] =                                               \
+        load(GUARD_##first, step, arguments, registers);                                           \
+    if (UNLIKELY(!holds(GUARD_##test, ++step, registers))) return step->tests_before;              \
+    goto *labels[(++step)->kind];
 
 static Py_ssize_t run_steps(GuardStep *step, PyObject *const *arguments, PyObject **registers) {
-    static const void *const labels[] = {LOADS(AS_LABEL) TESTS(AS_LABEL) &&passed};
+    static const void *const labels[] = {LOADS(AS_LABEL) TESTS(AS_LABEL) &&passed,
+                                         PAIRS(PAIR_AS_LABEL) &&same_code};
     goto *labels[step->kind];
     LOADS(RUN_LOAD)
     TESTS(RUN_TEST)
+    PAIRS(RUN_PAIR)
+same_code:;
+    PyObject *function = registers[step->target] = step->objects[0];
+    PyObject *code = registers[step[1].target] = PyFunction_GET_CODE(function);
+    if (UNLIKELY(code != step[2].objects[0]))
+        return step[2].tests_before;
+    step += 3;
+    goto *labels[step->kind];
 passed:
     return -1;
 }

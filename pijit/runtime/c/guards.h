@@ -13,8 +13,17 @@
     X(not_int64) X(same) X(array) X(foreign_array) X(size_rule) X(same_size) X(unwatched)    \
     X(schema) X(plain_lookup) X(mro) X(error_mode)
 
+/* Superinstructions: a load, and the test of its result that follows it. */
+#define PAIRS(X)                                                                                   \
+    X(argument, has_class) X(global, is) X(global, has_class) X(item, has_class)                   \
+    X(attribute, has_class) X(attribute, missing) X(lookup, is)
+
 #define AS_ENUM(name) GUARD_##name,
-typedef enum { LOADS(AS_ENUM) TESTS(AS_ENUM) GUARD_END } GuardKind;
+#define PAIR_AS_ENUM(load, test) GUARD_##load##_##test,
+typedef enum {
+    LOADS(AS_ENUM) TESTS(AS_ENUM) GUARD_END,
+    PAIRS(PAIR_AS_ENUM) GUARD_constant_code_is
+} GuardKind;
 
 typedef struct {
     GuardKind kind;

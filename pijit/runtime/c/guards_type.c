@@ -78,6 +78,19 @@ static void abridge(const Guards *guards, GuardProgram *program) {
     }
 }
 
+#define AS_PAIR(load, test)                                                                        \
+    if (step->kind == GUARD_##load && step[1].kind == GUARD_##test)                                \
+        return GUARD_##load##_##test;
+
+/* The superinstruction that begins with this step, or else its own kind. */
+static GuardKind fused(const GuardStep *step) {
+    PAIRS(AS_PAIR)
+    int tests_code = step->kind == GUARD_constant && PyFunction_Check(step->objects[0]) &&
+                     step[1].kind == GUARD_code && step[1].operands[0] == step->target &&
+                     step[2].kind == GUARD_is && step[2].operands[0] == step[1].target;
+    return tests_code ? GUARD_constant_code_is : step->kind;
+}
+
 static int read_program(Guards *guards, GuardProgram *program, PyObject *steps) {
     size_t room = PyTuple_GET_SIZE(steps) + 1;
     if (!(program->steps = PyMem_Calloc(room, sizeof(GuardStep))) ||
@@ -95,6 +108,8 @@ static int read_program(Guards *guards, GuardProgram *program, PyObject *steps) 
         step[1].tests_before = step->tests_before + (step->target < 0);
     }
     abridge(guards, program);
+    for (GuardStep *step = program->brief; step->kind != GUARD_END; step++)
+        step->kind = fused(step);
     return 0;
 }
 

@@ -10,6 +10,11 @@ static inline PyObject *object_of(PyObject *owner) {
     return Py_IS_TYPE(owner, &pijit_BufferTag) ? ((Buffer *)owner)->array : owner;
 }
 
+static inline PyWeakReference *first_weak_reference(PyObject *object) {
+    Py_ssize_t offset = Py_TYPE(object)->tp_weaklistoffset;
+    return offset && !PyType_Check(object) ? *(PyWeakReference **)((char *)object + offset) : NULL;
+}
+
 static inline int slots_in(Form live) { return Py_ABS(live[0]); }
 
 static inline PyObject *held_in(PyObject *const *frame, Form live, int at) {
@@ -39,6 +44,19 @@ static inline int outlives(PyObject *object, PyObject *const *frame, Form live, 
     return left > 0;
 }
 
+/* Whether a finaliser of the program's, or a weak reference's callback, waits for this very object.
+   Code that only overwrites slots has no `release` for its variables. So CPython takes such an
+   object out of any slot, in case its other holders are kept by variables alone. */
+static inline int is_awaited(PyObject *object) {
+    PyTypeObject *type = Py_TYPE(object);
+    if (type->tp_finalize && type->tp_flags & Py_TPFLAGS_HEAPTYPE)
+        return 1;
+    PyWeakReference *each = first_weak_reference(object);
+    while (each && !each->wr_callback)
+        each = each->wr_next;
+    return each != NULL;
+}
+
 /* With more slots than this, it is quicker to look into an object than to count its holders. */
 #define MANY_SLOTS 10
 
@@ -49,6 +67,8 @@ static inline int is_safe_to_drop(Call *call, PyObject *const *frame, Form live,
     if (!PyType_IS_GC(Py_TYPE(object)))
         return 0;
     int dropped = !!(flags & DISPLACED);
+    if (dropped && UNLIKELY(is_awaited(object)))
+        return 0;
     if (!(flags & OWNS_INPUTS) && Py_REFCNT(object) > dropped + slots_in(live) + call->input_count)
         return 1;
     if (slots_in(live) > MANY_SLOTS && is_leaf(object))

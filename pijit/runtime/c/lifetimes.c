@@ -3,22 +3,36 @@
 #include "holders.h"
 
 #define FEW_OBJECTS 128
+#define MOST_SEARCHES 4
 
 typedef struct {
     PyObject **lowered; /* each object, once for each time that its count was lowered */
     Py_ssize_t length, capacity;
     PyObject **dying;   /* those whose count reached zero, and that are still to be looked into */
     Py_ssize_t waiting;
-    int may_grow, is_full;
+    int may_grow, is_full, searches;
+    int is_detached; /* the object has left its slot, but variables keep it and all that it holds */
+    Call *call; /* whose variables are still counted, if they are to be discounted */
+    PyObject *const *frame;
+    Form live;
     PyObject *room[2 * FEW_OBJECTS];
 } Trial;
 
 static void begin(Trial *trial, int may_grow) {
     trial->lowered = trial->room;
     trial->dying = trial->room + FEW_OBJECTS;
-    trial->length = trial->waiting = trial->is_full = 0;
+    trial->length = trial->waiting = trial->is_full = trial->is_detached = 0;
     trial->capacity = FEW_OBJECTS;
     trial->may_grow = may_grow;
+    trial->call = NULL;
+}
+
+static void begin_without_variables(Trial *trial, Call *call, PyObject *const *frame, Form live) {
+    begin(trial, 1);
+    trial->call = call;
+    trial->frame = frame;
+    trial->live = live;
+    trial->searches = 0;
 }
 
 static int grow(Trial *trial) {
@@ -36,8 +50,24 @@ static int grow(Trial *trial) {
     return 1;
 }
 
-/* Gives whether the count is now zero. */
-static inline int lower(Trial *trial, PyObject *object) {
+static __attribute__((noinline)) void filter_inputs(Call *call) {
+    uint64_t filter = 0;
+    for (Py_ssize_t i = 0; i < call->input_count; i++)
+        filter |= is_plain(call->inputs[i]) ? 0 : bit_of(call->inputs[i]);
+    call->input_filter = filter;
+}
+
+static inline Py_ssize_t times_an_input(Call *call, PyObject *object) {
+    if (UNLIKELY(call->input_filter == UINT64_MAX))
+        filter_inputs(call);
+    Py_ssize_t times = 0;
+    for (Py_ssize_t i = call->input_filter & bit_of(object) ? call->input_count : 0; i--;)
+        times += call->inputs[i] == object;
+    return times;
+}
+
+/* Gives 0 if the object's count does not matter, or cannot be lowered. */
+static inline int take_one(Trial *trial, PyObject *object) {
     if (!object || is_plain(object) || !Py_REFCNT(object))
         return 0;
     if (trial->length + 1 >= trial->capacity && !grow(trial)) {
@@ -46,6 +76,31 @@ static inline int lower(Trial *trial, PyObject *object) {
     }
     trial->lowered[trial->length++] = object;
     Py_SET_REFCNT(object, Py_REFCNT(object) - 1);
+    return 1;
+}
+
+/* What an object holds may also be held by variables that are dropped in the same breath. Most
+   trials meet few such objects, so the first are looked for among the variables. After that, all
+   the variables are dropped at once. */
+static __attribute__((noinline)) void discount_variables(Trial *trial, PyObject *object) {
+    Call *call = trial->call;
+    if (trial->searches++ < MOST_SEARCHES &&
+        outlives(object, trial->frame, trial->live, times_an_input(call, object),
+                 PyArray_Check(object)))
+        return;
+    trial->call = NULL;
+    for (Py_ssize_t i = 0; i < call->input_count; i++)
+        take_one(trial, call->inputs[i]);
+    for (int at = 0; at < slots_in(trial->live); at++)
+        take_one(trial, object_of(held_in(trial->frame, trial->live, at)));
+}
+
+/* Gives whether the count is now zero. */
+static inline int lower(Trial *trial, PyObject *object) {
+    if (!take_one(trial, object))
+        return 0;
+    if (Py_REFCNT(object) && trial->call)
+        discount_variables(trial, object);
     return !Py_REFCNT(object);
 }
 
@@ -53,6 +108,8 @@ static inline int drop_child(PyObject *child, void *context) {
     Trial *trial = context;
     if (lower(trial, child))
         trial->dying[trial->waiting++] = child;
+    else if (trial->is_detached && child && is_awaited(child))
+        trial->is_full = 1; /* which ends the trial with a yes */
     /* A bounded trial does not walk a long container, even one of plain numbers. */
     return trial->is_full |= !trial->may_grow && --trial->capacity <= trial->length + 1;
 }
@@ -64,11 +121,6 @@ static void end(Trial *trial) {
     }
     if (trial->lowered != trial->room)
         free(trial->lowered);
-}
-
-static PyWeakReference *first_weak_reference(PyObject *object) {
-    Py_ssize_t offset = Py_TYPE(object)->tp_weaklistoffset;
-    return offset && !PyType_Check(object) ? *(PyWeakReference **)((char *)object + offset) : NULL;
 }
 
 /* Closing one changes nothing that native code reads. */
@@ -155,35 +207,11 @@ static int is_lone_array(PyObject *object) {
            !PyDataType_REFCHK(PyArray_DESCR(array));
 }
 
-static __attribute__((noinline)) void filter_inputs(Call *call) {
-    uint64_t filter = 0;
-    for (Py_ssize_t i = 0; i < call->input_count; i++)
-        filter |= is_plain(call->inputs[i]) ? 0 : bit_of(call->inputs[i]);
-    call->input_filter = filter;
-}
-
-static inline Py_ssize_t times_an_input(Call *call, PyObject *object) {
-    if (UNLIKELY(call->input_filter == UINT64_MAX))
-        filter_inputs(call);
-    Py_ssize_t times = 0;
-    for (Py_ssize_t i = call->input_filter & bit_of(object) ? call->input_count : 0; i--;)
-        times += call->inputs[i] == object;
-    return times;
-}
-
-/* What an object holds may also be held by variables that are dropped in the same breath. */
-static void begin_without_variables(Trial *trial, Call *call, PyObject *const *frame, Form live) {
-    begin(trial, 1);
-    for (Py_ssize_t i = 0; i < call->input_count; i++)
-        lower(trial, call->inputs[i]);
-    for (int at = 0; at < slots_in(live); at++)
-        lower(trial, object_of(held_in(frame, live, at)));
-}
-
 static __attribute__((noinline)) int try_death(Call *call, PyObject *const *frame, Form live,
-                                               PyObject *object, int may_linger) {
+                                               PyObject *object, int64_t flags, int may_linger) {
     Trial trial;
     begin_without_variables(&trial, call, frame, live);
+    trial.is_detached = flags & DISPLACED && Py_REFCNT(object) > 1;
     int is_seen = death_is_seen(&trial, object, may_linger);
     end(&trial);
     return is_seen;
@@ -194,6 +222,8 @@ static __attribute__((noinline)) int dies_visibly(Call *call, PyObject *const *f
     PyObject *object = object_of(owner);
     if (!object || (!PyType_IS_GC(Py_TYPE(object)) && (is_plain(object) || is_lone_array(object))))
         return 0;
+    if (flags & DISPLACED && is_awaited(object))
+        return 1;
     Py_ssize_t as_input = times_an_input(call, object);
     if (as_input && flags & OWNS_INPUTS)
         return pijit_is_watched(object);
@@ -201,7 +231,7 @@ static __attribute__((noinline)) int dies_visibly(Call *call, PyObject *const *f
     Py_ssize_t others = as_input + is_buffer + !!(flags & DISPLACED);
     if (outlives(object, frame, live, others, may_have_buffer) || is_leaf(object))
         return 0;
-    return try_death(call, frame, live, object, as_input > 0);
+    return try_death(call, frame, live, object, flags, as_input > 0);
 }
 
 /* Whether only native code keeps an object alive, and its death could be seen. One that is

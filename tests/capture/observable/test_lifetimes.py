@@ -414,3 +414,72 @@ def test_an_object_in_a_field_dies_on_time_though_it_was_not_watched_at_first():
         EVENTS.clear()
         compiled(owner, 3)
         assert EVENTS == [2, 1, "dies", 0]
+
+
+def cut_slot(outer):
+    outer.held.held = None
+
+
+def cut_owner(outer):
+    outer.held = None
+
+
+def cut_item(outer):
+    outer.items.pop()
+
+
+@pytest.mark.parametrize("is_followed", [False, True], ids=["stores", "pops"])
+@pytest.mark.parametrize(
+    ("read", "cut"),
+    [
+        (lambda outer: outer.held.held, cut_slot),
+        (lambda outer: outer.held.held, hidden(cut_slot)),
+        (lambda outer: outer.held.held, cut_owner),
+        (lambda outer: outer.held.held if outer.is_on else None, cut_slot),
+        (lambda outer: outer.items[0], cut_item),
+    ],
+    ids=["slot", "opaque", "owner", "merged", "item"],
+)
+def test_an_object_that_has_left_its_slot_dies_with_its_variable(read, cut, is_followed):
+    """The lease has a second holder until then, so that no store is its last chance."""
+
+    def f(outers):
+        outer = outers[0]
+        spin(outer.steps)
+        if is_followed:
+            outer.queue.pop()
+        taken = read(outer)
+        cut(outer)
+        outer.spare = None
+        before = outer.counts[0]
+        taken = None
+        return before, outer.counts[0], taken
+
+    def arguments():
+        outer = Box(Box())
+        outer.counts, outer.is_on, outer.queue, outer.steps = [0], True, [Box()], 2000
+        outer.spare = Lease("it", outer.counts)
+        if is_followed:
+            outer.spare = Box(outer.spare)
+        if cut is cut_item:
+            outer.items = [Box(outer.spare)]
+        else:
+            outer.held.held = Box(outer.spare)
+        return ([outer] * 20,)
+
+    assert same_events(f, arguments) == (0, 1, None)
+
+
+def test_an_object_that_stays_in_its_slot_is_not_asked_about():
+    def f(boxes):
+        total = 0.0
+        for box in boxes:
+            box.total = box.held.held * 2.0
+            total += box.held.held
+        return total
+
+    boxes = [Box(Box(0.5)) for _ in range(50)]
+    assert f(boxes) == 25.0 == pijit.jit(f)(boxes)
+    (graph,) = pijit.explain(f, boxes).graphs
+    assert "object_attribute" in (text := graph.stages[-1].text)
+    assert text.count("release") <= 2  # of `box`, at the next iteration and at the return
