@@ -50,6 +50,8 @@ class Budget:
         self.has_arrays = False
         # Whether generators do much of its work. They too lose much if they are not inlined.
         self.has_generators = False
+        # Whether it has a long recursion, which is captured many times over before it settles.
+        self.recurs = False
         # The share of the program's time that its units are expected to save.
         self._share = 0.0
 
@@ -59,7 +61,7 @@ class Budget:
 
     @property
     def is_better_whole(self) -> bool:
-        return self.has_arrays or self.has_generators
+        return self.has_generators or (self.has_arrays and not self.recurs)
 
     @property
     def is_tight(self) -> bool:

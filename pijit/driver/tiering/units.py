@@ -121,7 +121,7 @@ class Units:
             resumed = (each.alone for each in counted if each.code.co_flags & _SUSPENDS)
             self.budget.has_generators = sum(resumed) > _OF_GENERATORS * work
             self._partition = Partition(counted, work, apart, self.budget.has_arrays)
-            self._partitioned_at = work
+            self._partitioned_at, self.budget.recurs = work, self._partition.has_long_recursion
         return self._partition
 
     def repartition(self) -> None:
@@ -132,8 +132,8 @@ class Units:
         """Objects and recursions are captured many times over before they settle, and so have less
         room than arrays."""
         if not (budget := self.budget).is_split:
-            size, recurs = self.partition.whole_size, self.partition.has_long_recursion
-            is_hard = recurs or not budget.is_better_whole
+            size = self.partition.whole_size
+            is_hard = budget.recurs or not budget.is_better_whole
             largest = _LARGEST_OF_OBJECTS if is_hard else _LARGEST_WHOLE
             budget.is_split = (is_hard and budget.has_failed) or size > largest
         return budget.is_split
