@@ -13,7 +13,7 @@ from pijit.deopt.kinds import COLUMN, ENCODED, GRID, LINE, PART, ROW, SERIES
 from pijit.errors import Reason
 from pijit.ir.graph import Graph, Op
 from pijit.ir.ops import OPS
-from pijit.ir.types import Array
+from pijit.ir.types import Array, Dict, List
 from pijit.profiling import questions
 
 # Nanoseconds that CPython and NumPy take, and that native code takes instead.
@@ -30,6 +30,8 @@ _IN_PYTHON, _IN_LIBRARY, _IN_BUILTIN = 300, 1000, 50
 _FAKE_FRAME = 120
 # What may run more often than this in one call is taken to be in a loop.
 _SELDOM = 20
+# A copy of a native container, for a pure call.
+_COPY = 200
 _GUARD_STEP = 3
 _OF_A_COLD_PATH = 0.02
 _CALLS, _PROBED = ("call", "call_pure"), (Opcode.CALL, Opcode.CALL_STAR, Opcode.APPLY)
@@ -55,6 +57,8 @@ def _calls_unit(op: Op) -> bool:
 
 
 def _native_time(op: Op) -> float:
+    if op.name == "box" and op.attrs.get("copy") and isinstance(op.operands[0].type, List | Dict):
+        return _COPY
     site = _site_of(op)
     if site and (site.calls_unit or site.only_reports):
         return 0  # a report is seldom reached, or else takes far longer than the way to it

@@ -27,6 +27,7 @@ from pijit.capture.calls.inlining import (
     invoke,
     invoke_prelude,
 )
+from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.calls.to_library import call_rule, from_operand, to_operand
 from pijit.capture.collector import exact_class, fold_attribute, tells_its_class
 from pijit.capture.containers.sequences import item_at
@@ -60,6 +61,7 @@ from pijit.capture.values.nodes import (
     NumberNode,
     StructNode,
     ValueNode,
+    as_number,
     node_of,
     parts_of,
 )
@@ -162,9 +164,35 @@ def _class_data(t: Tracer, cls: type, name: str) -> ValueNode:
     source = t.inputs.class_attribute(cls, name)
     if t.is_unwritten(name) and is_mutable_class(cls):
         return t.inputs.wrap(source, t.stable)
+    if is_mutable_class(cls) and type(source.example) in (int, float):
+        return _class_number(t, cls, name)
     if is_mutable_class(cls) or not is_immutable(source.example):
         raise Unsupported
     return node_of(source.example)
+
+
+def _class_number(t: Tracer, cls: type, name: str) -> ValueNode:
+    """A number that a class holds, such as a count of its instances, read as the code runs."""
+    if t.has_failed(Reason.MISSING) or t.has_failed(Reason.TYPE) or not t.can_exit:
+        raise Unsupported
+    operands = constant_object(cls), constant_object(name)
+    found = t.value("object_attribute", *operands, exit=t.exit(Reason.MISSING))
+    if as_number(number := expect(t, found, (_guarded_member(t, cls, name),))) is None:
+        raise Unsupported
+    return number
+
+
+def _store_in_class(t: Tracer, cls: type, name: str, value: ValueNode) -> ValueNode:
+    """Only a number in place of a number, so that nothing dies and no method changes."""
+    is_plain = class_member(t, type(cls), name) is UNKNOWN and not name.startswith("__")
+    if not (is_plain and is_mutable_class(cls) and type(vars(cls).get(name)) in (int, float)):
+        raise Unsupported
+    if t.is_differentiating or t.state.class_of(value) is not type(vars(cls)[name]):
+        raise Unsupported
+    _class_number(t, cls, name)
+    call_function(t, setattr, Constant(cls), Constant(name), value, trust=Trust.WRITES)
+    t.mark_written(name)
+    return NONE
 
 
 def _from_class(t: Tracer, cls: type, name: str) -> ValueNode:
@@ -424,6 +452,8 @@ def store(t: Tracer, owner: ValueNode, name: ValueNode, value: ValueNode, /) -> 
     setter = class_member(t, cls := exact_class(t, owner), "__setattr__")
     if setter is object.__setattr__ or cls is types.SimpleNamespace:
         return _store_plainly(t, owner, name, value)
+    if setter is type.__setattr__ and isinstance(owner, Constant):
+        return _store_in_class(t, owner.value, _name(t, name), value)
     if type(setter) is not types.FunctionType:
         raise Unsupported
     return giving(NONE, call(t, Constant(setter), [owner, name, value]))

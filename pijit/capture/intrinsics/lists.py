@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import operator
+import types
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pijit.capture.calls.dispatch import intrinsic
+from pijit.capture.calls.dispatch import apply, intrinsic
 from pijit.capture.calls.inlining import Result, invoke_prelude
 from pijit.capture.calls.pure_builtins import holds_containers, is_plain, is_uniform
 from pijit.capture.calls.python_calls import Trust, call_function, call_python
@@ -29,8 +29,9 @@ from pijit.capture.containers.sequences import (
 )
 from pijit.capture.control.conditions import compares_by_identity, condition_of, require_comparable
 from pijit.capture.grad.fallbacks import call_decomposition
-from pijit.capture.guards.variable_reads import require_inherited
+from pijit.capture.guards.variable_reads import class_member, require_inherited
 from pijit.capture.intrinsics.iteration import iterable
+from pijit.capture.intrinsics.overloads import users_class
 from pijit.capture.observable.lifetimes import overwrite
 from pijit.capture.prelude import containers
 from pijit.capture.state import ITEMS
@@ -280,12 +281,26 @@ def _array_of_lists(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Resu
     return call_python(t, Constant(np.array), [rows], options, Trust.WARNS)
 
 
-def _search(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+def _has_own_equality(t: Tracer, node: ValueNode) -> bool:
+    cls = users_class(t, node)
+    return cls is not None and type(class_member(t, cls, "__eq__")) is types.FunctionType
+
+
+@intrinsic(containers.matches)
+def _matches(t: Tracer, item: ValueNode, wanted: ValueNode, /) -> Result:
+    if _has_own_equality(t, wanted):
+        return invoke_prelude(t, containers.matches, item, wanted)
+    return apply(t, operator.eq, item, wanted)
+
+
+def _search(
+    body: Any, t: Tracer, items: ValueNode, wanted: ValueNode, /, *more: ValueNode
+) -> Result:
     if t.state.class_of(items) not in (list, tuple, deque) or not is_sequence(t, items):
         raise Unsupported
-    if not compares_by_identity(t, wanted):
+    if not (compares_by_identity(t, wanted) or _has_own_equality(t, wanted)):
         require_comparable(t, wanted)
-    return invoke_prelude(t, body, items, wanted)
+    return invoke_prelude(t, body, items, wanted, *more)
 
 
 @intrinsic(operator.contains)
@@ -297,12 +312,30 @@ def _contains(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     return _search(containers.contains, t, items, wanted)
 
 
-def _search_or_raise(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+def _search_or_raise(
+    body: Any, t: Tracer, items: ValueNode, wanted: ValueNode, /, *more: ValueNode
+) -> Result:
     if known_items(t, items) in ((), []):
         raise WillRaise
-    return _search(body, t, items, wanted)
+    return _search(body, t, items, wanted, *more)
 
 
-intrinsic(list.remove)(functools.partial(_search_or_raise, containers.remove))
-intrinsic(list.index, tuple.index)(functools.partial(_search_or_raise, containers.index_of))
-intrinsic(list.count, tuple.count)(functools.partial(_search, containers.count_of))
+@intrinsic(list.index, tuple.index)
+def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /, *bounds: ValueNode) -> Result:
+    if not bounds:
+        return _search_or_raise(containers.index_of, t, items, wanted)
+    if len(bounds) > 2:
+        raise WillRaise
+    start, stop, *_ = *map(t.integer, bounds), constant(FAR)
+    given = number_node(start), number_node(stop)
+    return _search_or_raise(containers.index_between, t, items, wanted, *given)
+
+
+@intrinsic(list.remove)
+def _remove(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+    return _search_or_raise(containers.remove, t, items, wanted)
+
+
+@intrinsic(list.count, tuple.count)
+def _count(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+    return _search(containers.count_of, t, items, wanted)

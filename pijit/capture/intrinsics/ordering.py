@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import heapq
+import types
 from typing import Any
 
 from pijit.capture.calls.dispatch import intrinsic
@@ -13,6 +14,7 @@ from pijit.capture.calls.pure_builtins import is_plain
 from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.containers.sequences import is_sequence, length, position_in
 from pijit.capture.control.conditions import require_comparable
+from pijit.capture.guards.class_lookup import class_lookup
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.prelude import ordering
 from pijit.capture.state import ITEMS
@@ -35,6 +37,7 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.types import FLOAT, Scalar
 from pijit.library.protocol import Unsupported
+from pijit.profiling.patterns import Pattern
 
 _ORDERED_IN_C = set(map(id, (int, float, str, tuple)))
 
@@ -60,12 +63,20 @@ def _is_heap_of_objects(t: Tracer, heap: ValueNode, *coming: ValueNode) -> bool:
     return not t.is_differentiating
 
 
+def _deciding_class(pattern: Pattern) -> type:
+    """In `(cost, node)`, a tie goes to the node's `__lt__`."""
+    second = pattern.items[1].cls if pattern.items and len(pattern.items) > 1 else None
+    if second and type(class_lookup(second, "__lt__")) is types.FunctionType:
+        return second
+    return pattern.cls or object
+
+
 @intrinsic(ordering.precedes)
 def _precedes(t: Tracer, heap: ValueNode, first: ValueNode, second: ValueNode, /) -> Result:
     """Numbers, strings and tuples are compared as they lie. An instance's `__lt__` is inlined."""
     example = t.inputs.example_of(t.state.view(heap))
     classes = [type(item) for item in example[:1]] if type(example) is list else []
-    classes += [each.cls or object for each in t.hints.get(place_of(t, heap), ())]
+    classes += map(_deciding_class, t.hints.get(place_of(t, heap), ()))
     is_native = isinstance(t.state.view(heap), NativeNode)
     if is_native or t.has_failed(Reason.DOMAIN) or not set(map(id, classes)) <= _ORDERED_IN_C:
         return invoke_prelude(t, ordering.is_before, heap, first, second)

@@ -78,6 +78,9 @@ def _binary(
 def _method(t: Tracer, cls: type | None, name: str) -> ValueNode:
     """A method of a user's class that can be inlined."""
     method = class_member(t, cls, name) if cls else None
+    if method is object.__ne__:
+        _method(t, cls, "__eq__")
+        return Constant(protocols.unequal)
     if type(method) is not types.FunctionType:
         raise Unsupported
     function_of(t, node := Constant(method))

@@ -18,7 +18,7 @@ from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.prelude import containers
 from pijit.capture.state import ENTRIES
 from pijit.capture.tracer import Deoptimise, Tracer
-from pijit.capture.values.escape import box, call_helper, has_own_ops, is_object
+from pijit.capture.values.escape import box, has_own_ops, is_object
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.item_plans import container_class_of
 from pijit.capture.values.native_containers import lower
@@ -114,17 +114,19 @@ def _factory_of(t: Tracer, table: ValueNode) -> Any:
     factory = t.plans.last_factory if example is UNKNOWN else example.default_factory
     if not any(factory is known for known in _FACTORIES) or t.has_failed(Reason.TYPE):
         raise Unsupported
-    found = call_helper(t, getattr, box(t, table), constant_object("default_factory"))
+    operands = box(t, table), constant_object("default_factory")
+    found = t.value("object_attribute", *operands, or_none=True)
     t.check(is_object(t, found, factory), Reason.TYPE)
     return factory
 
 
 @intrinsic(defaultdict)
-def _default_dict(t: Tracer, factory: ValueNode, /) -> Result:
+def _default_dict(t: Tracer, factory: ValueNode, source: ValueNode | None = None, /) -> Result:
     if not any(factory.info.value is known for known in _FACTORIES):
         raise Unsupported
     t.plans.last_factory = factory.info.value
-    return new_container(t, defaultdict, factory.info.value)
+    made = new_container(t, defaultdict, factory.info.value)
+    return invoke_prelude(t, containers.updated, made, _pairs(t, source)) if source else made
 
 
 @intrinsic(Counter)

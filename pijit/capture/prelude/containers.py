@@ -133,23 +133,42 @@ def _resize_slice(target: Any, start: int, count: int, step: int, new: list[Any]
         extended(target, new)
 
 
+def matches(item: Any, wanted: Any) -> Any:
+    """Capture leaves out the test of identity where equality implies it."""
+    return item is wanted or item == wanted
+
+
 def contains(items: Any, wanted: Any) -> bool:
     for item in items:  # noqa: SIM110
-        if item == wanted:
+        if matches(item, wanted):
             return True
     return False
 
 
 def index_of(items: Any, wanted: Any) -> int:
     for index, item in enumerate(items):
-        if item == wanted:
+        if matches(item, wanted):
             return index
+    return _missing(items, wanted)
+
+
+def index_between(items: Any, wanted: Any, start: int, stop: int) -> int:
+    index = max(start + len(items), 0) if start < 0 else start
+    stop = stop + len(items) if stop < 0 else stop
+    while index < stop and index < len(items):
+        if matches(items[index], wanted):
+            return index
+        index += 1
+    return _missing(items, wanted)
+
+
+def _missing(items: Any, wanted: Any) -> int:
     return ().index(wanted) if isinstance(items, tuple) else [].index(wanted)
 
 
 def remove(items: Any, wanted: Any) -> None:
     for index, item in enumerate(items):
-        if item == wanted:
+        if matches(item, wanted):
             if index < len(items):  # `__eq__` may have shortened the list
                 items.pop(index)
             return
@@ -159,7 +178,7 @@ def remove(items: Any, wanted: Any) -> None:
 def count_of(items: Any, wanted: Any) -> int:
     count = 0
     for item in items:
-        if item == wanted:
+        if matches(item, wanted):
             count += 1
     return count
 

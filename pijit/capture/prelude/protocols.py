@@ -36,6 +36,12 @@ def binary(method: Any, owner: Any, other: Any, operation: Any, left: Any, right
     return result
 
 
+def unequal(owner: Any, other: Any) -> Any:
+    """As `object.__ne__`."""
+    result = type(owner).__eq__(owner, other)
+    return result if result is NotImplemented else not result
+
+
 def _after_declining(operation: Any, left: Any, right: Any) -> Any:
     """Go on with an operator, asking no method twice. `operation` names those not yet asked."""
     function, ours, theirs = operation

@@ -138,6 +138,7 @@ static PyTypeObject LocalsType = {
 };
 
 static PyObject *call_beneath_frames(Suspension *suspension) {
+    pijit_free_spare_objects();
     suspension->inner = NULL;
     for (Suspension *outer; (outer = suspension->call->waiting); suspension = outer) {
         outer->inner = suspension;
@@ -172,7 +173,7 @@ static PyObject *pijit_call_from_site(Call *call, PyObject **arguments, int64_t 
     Form form = pijit_gather_words(table, given, words);
     va_end(given);
     Suspension suspension = {call, exit, arguments, keywords, positional, form, words};
-    PyObject *result = pijit_prepare_to_yield(call) < 0 ? NULL : call_callee(&suspension);
+    PyObject *result = pijit_prepare_to_call_unit(call) < 0 ? NULL : call_callee(&suspension);
     if (!result)
         arguments[-2] = pijit_make_exit(call, number, form, words);
     return result;

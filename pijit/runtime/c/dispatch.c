@@ -154,6 +154,12 @@ static inline int must_run_plain(CallTable *self, PyThreadState *thread, StackSt
     return self->plain || stack != STACK_ROOMY || pijit_needs_interpreter(thread, self->strict);
 }
 
+/* Whether the arguments are the parameters as they stand. */
+static inline int is_bound(PyCodeObject *code, Py_ssize_t given, PyObject *kwnames) {
+    return !kwnames && given == code->co_argcount && !code->co_kwonlyargcount &&
+           !(code->co_flags & (CO_VARARGS | CO_VARKEYWORDS));
+}
+
 static Py_ssize_t find_parameter(PyCodeObject *code, PyObject *name) {
     for (int i = code->co_posonlyargcount; i < code->co_argcount + code->co_kwonlyargcount; i++)
         if (PyTuple_GET_ITEM(code->co_localsplusnames, i) == name)
@@ -267,11 +273,8 @@ PyObject *pijit_dispatch(PyObject *object, PyObject *const *args, size_t nargsf,
                    ? run_in_cpython(self, args, nargsf, kwnames)
                    : PyObject_Vectorcall(self->function, args, nargsf, kwnames);
 
-    PyCodeObject *code = (PyCodeObject *)code_of(self);
     Py_ssize_t given = PyVectorcall_NARGS(nargsf);
-    int is_bound = !kwnames && given == code->co_argcount && !code->co_kwonlyargcount &&
-                   !(code->co_flags & (CO_VARARGS | CO_VARKEYWORDS));
-    PyObject *result = LIKELY(is_bound)
+    PyObject *result = LIKELY(is_bound((PyCodeObject *)code_of(self), given, kwnames))
                            ? attempt(self, args, given, 0)
                            : bind_and_attempt(self, NULL, self->function, args, given, kwnames);
     if (UNLIKELY(result == &missed))
@@ -307,7 +310,10 @@ PyObject *pijit_call_unit(PyObject *table, void *waiting, PyObject *function, Py
     PyThreadState *thread = PyThreadState_Get();
     if (must_run_plain(self, thread, pijit_stack_state(thread)))
         return NULL;
-    PyObject *result = bind_and_attempt(self, waiting, function, args, given, kwnames);
+    PyCodeObject *code = (PyCodeObject *)PyFunction_GET_CODE(function);
+    PyObject *result = is_bound(code, given, kwnames) && !code->co_nfreevars
+                           ? attempt_from(waiting, self, args, given, 0)
+                           : bind_and_attempt(self, waiting, function, args, given, kwnames);
     return result == &missed || result == &declined ? NULL : result;
 }
 

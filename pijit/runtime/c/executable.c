@@ -77,7 +77,7 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     if (UNLIKELY(call->structs))
         pijit_free_structs(call);
     Py_XDECREF(call->inspection);
-    if (UNLIKELY(pijit_spare_objects))
+    if (UNLIKELY(pijit_spare_objects) && !call->waiting)
         pijit_free_spare_objects();
     if (UNLIKELY(call->fp_kinds | call->spare_count | call->stream_count)) {
         pijit_drop_spares(call, 0);
@@ -93,18 +93,22 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     return result;
 }
 
-int pijit_prepare_to_yield(Call *call) {
+int pijit_prepare_to_call_unit(Call *call) {
     if (UNLIKELY(call->stream_count))
         pijit_drop_streams(call);
     if (UNLIKELY(call->fp_kinds) && !pijit_has_traps(call) && report_errors(call) < 0)
         return -1;
     if (call->spare_count)
         pijit_drop_spares(call, MOST_IDLE_BYTES);
-    if (pijit_spare_objects)
-        pijit_free_spare_objects();
     pijit_may_have_cycles = 1;
     pijit_yields++;
     return 0;
+}
+
+int pijit_prepare_to_yield(Call *call) {
+    if (pijit_spare_objects)
+        pijit_free_spare_objects();
+    return pijit_prepare_to_call_unit(call);
 }
 
 /* Whether there has been an error since the last trap that NumPy would not ignore. */

@@ -7,7 +7,8 @@
    Whatever is not plain goes to its own deallocator, in the order in which CPython would send it.
 
    The lists hold only what was alive a moment ago, and no more than MOST_SPARES objects. They are
-   emptied before Python runs and when the run ends, so that they keep no memory from other uses. */
+   emptied before Python runs and when the outermost run ends, so that they keep no memory from
+   other uses. */
 #include "recycling.h"
 
 #include <structmember.h>

@@ -111,6 +111,8 @@ PyObject *pijit_box_once(Call *call, PyObject *owner, PyObject **boxed,
 PyObject *pijit_make_exit(Call *call, int64_t number, Form form, const Word *words);
 /* Settles what native code has put off, before Python runs. Gives -1 with an error set, or 0. */
 int pijit_prepare_to_yield(Call *call);
+/* The same, but the free lists stay, for a callee that may run no Python. */
+int pijit_prepare_to_call_unit(Call *call);
 
 /* Whether dropping a reference would let a program see an object die (see lifetimes.c). `frame` has
    the references that native code owns. `live` has a count and then so many numbers of slots,

@@ -133,3 +133,26 @@ def test_an_exit_leaves_the_iterator_of_a_set_as_it_was(agrees, change):
         return seen
 
     agrees(f, ({0, 2, 4, 8, 16, 20},), whole=False, always_exits=True)
+
+
+def test_a_default_dict_is_made_from_another_table(agrees):
+    def recount(counts, n):
+        copied = collections.defaultdict(int, counts)
+        for i in range(n):
+            copied[i % 4, 1] += counts[i % 3, 1]
+        return copied
+
+    counts = collections.defaultdict(int, {(i, 1): i for i in range(2)})
+    agrees(recount, (counts, 10))
+    counts.default_factory = float
+    agrees(recount, (counts, 10), whole=False, rounds=3, always_exits=True)
+
+
+def test_a_large_set_is_not_copied_for_each_operator():
+    def overlaps(n):
+        large, total = {2 * i for i in range(n)}, 0
+        for i in range(n):
+            total += len({i, i + 1} & large)
+        return total
+
+    assert pijit.jit(overlaps)(200_000) == 200_000  # with copies this would take many minutes

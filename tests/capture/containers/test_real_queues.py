@@ -125,3 +125,13 @@ def test_a_real_counter_is_advanced_in_place():
         ours, theirs = itertools.count(*arguments), itertools.count(*arguments)
         assert (compiled(ours, 40), next(ours)) == (f(theirs, 40), next(theirs))
     assert "counter_next" in pijit.explain(f, itertools.count(), 40).ir
+
+
+def test_a_tie_between_tuples_goes_to_their_instances_with_no_exit(agrees):
+    def order(jobs):
+        heap = []
+        for job in jobs:
+            heapq.heappush(heap, (job.time % 3, job))
+        return [heapq.heappop(heap)[1].time for _ in jobs]
+
+    assert not agrees(order, ([Job(n * 7 % 20, 0) for n in range(20)],)).side_exits

@@ -476,3 +476,85 @@ def test_a_subclass_on_the_right_is_asked_first_only_when_python_would(agrees):
     assert inherited() == (1, 3, 5, 5, 2, 2)
     agrees(inherited, ())
     assert pijit.jit(overridden)() == (6, 3)
+
+
+class Place:
+    def __init__(self, x):
+        self.x = x
+
+    def __eq__(self, other):
+        return self.x == other.x if isinstance(other, Place) else NotImplemented
+
+    __hash__ = None
+
+
+def test_inequality_is_the_opposite_of_a_class_s_equality(agrees):
+    def differences(n, x):
+        return [Place(i * 0.5) != Place(x) for i in range(n)]
+
+    agrees(differences, (6, 1.0), (6, math.nan))
+    agrees(
+        lambda n: [Place(i) != (Place(1) if i < 2 else i) for i in range(n)],
+        *[(2,), (4,)],
+        whole=False,
+        rounds=3,
+    )
+
+
+@pytest.mark.parametrize("x", [2.0, math.nan])
+def test_a_search_takes_an_instance_as_equal_to_itself_and_then_asks_its_class(agrees, x):
+    def search(n, x):
+        places = [Place(i % 3 * 1.0) for i in range(n)]
+        places.append(wanted := Place(x))
+        found = wanted in places, Place(x) in places, places.index(wanted), places.count(wanted)
+        places.remove(wanted)
+        return found, [place.x for place in places]
+
+    agrees(search, (7, x))
+
+
+def test_index_between_bounds(agrees):
+    def find(items, wanted, start, stop):
+        return items.index(wanted, start, stop), items.index(wanted, start)
+
+    bounds = itertools.product([-20, -3, 0, 2, 20], [-20, -1, 0, 4, 20])
+    agrees(find, *(([n % 3 for n in range(18)], 1, *pair) for pair in bounds))
+
+
+def test_a_class_counts_its_instances(agrees):
+    class Agent:
+        born = 0
+
+        def __init__(self):
+            self.number = Agent.born
+            type(self).born += 1
+
+    class Scout(Agent):
+        pass
+
+    def populate(n):
+        Agent.born = 1000
+        agents = [Agent() for _ in range(n)]
+        return [agent.number for agent in agents], Agent.born, Scout.born, agents[0].born
+
+    agrees(populate, (30,), (40,))
+    assert Agent.born == Scout.born == 1040
+
+
+def test_a_number_that_replaces_an_object_in_a_class_lets_it_die():
+    class Lease:
+        def __del__(self):
+            deaths.append(Holder.held)
+
+    class Holder:
+        held = 0
+
+    def reset(n):
+        for i in range(n):
+            Holder.held = i
+        return len(deaths)
+
+    compiled, deaths = pijit.jit(reset, fullgraph=True), []
+    assert (compiled(3), Holder.held) == (0, 2)
+    Holder.held = Lease()
+    assert (pijit.jit(reset)(3), deaths) == (1, [0])
