@@ -38,7 +38,8 @@ def binary(method: Any, owner: Any, other: Any, operation: Any, left: Any, right
 
 def unequal(owner: Any, other: Any) -> Any:
     """As `object.__ne__`."""
-    result = type(owner).__eq__(owner, other)
+    cls: Any = type(owner)
+    result = cls.__eq__(owner, other)
     return result if result is NotImplemented else not result
 
 

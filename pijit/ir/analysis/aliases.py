@@ -279,9 +279,9 @@ def _in_heap(op: Op, kinds: Sequence[Place], slot: Place | None) -> Places:
         return frozenset({op.attrs["member"]})
     if Place.BUFFERS in kinds:
         return frozenset({*kinds, OUTSIDE})
-    if op.name == "object_lookup" and isinstance(key := op.operands[1], Const):
-        if type(key.value) is str:  # as a global is: only the attribute of that name is the entry
-            return frozenset({Place.DICTS, key.value})
+    if slot is Place.DICTS and isinstance(key := op.operands[1], Const) and type(key.value) is str:
+        # An entry with a constant name, such as a global, is accessed as an attribute is.
+        return frozenset({Place.DICTS if OPS[op.name].loads else Place.ATTRIBUTES, key.value})
     if slot is not Place.ATTRIBUTES:
         return HEAP.intersection(kinds)
     name = op.operands[1]

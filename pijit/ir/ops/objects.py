@@ -485,7 +485,7 @@ define(
     _decider("object_less", _less),
     # The same for a == b, and for truth. These also take None, bools and lists.
     _decider("object_equal", _equal, Place.SEQUENCES),
-    _decider("object_truth", _truth, Place.SEQUENCES, Place.DICTS),
+    _decider("object_truth", _truth, Place.SEQUENCES, *_ENTRIES),
     Row("character", gives(INT), _character),
     # These exit when there is nothing to read, or with `or_none` give None. So does a lookup
     # that would run Python. An attribute is one that the instance's dict, a slot or the class holds

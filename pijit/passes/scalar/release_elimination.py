@@ -21,10 +21,9 @@ from pijit.ir.graph import Block, Edge, Graph, Op, Value, arguments_in
 from pijit.ir.matching import is_immortal, made_by
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import effect_bits, has_effect, slot_loaded, slot_stored
-from pijit.ir.types import Array, Scalar
+from pijit.ir.types import Scalar
 
 _RELEASES = ("release", "keep_alive")
-_OF_ONE_ELEMENT = ("load", "store", "size", "unbox")
 _WORLD, _WRITES_HEAP = Effect.WORLD.value, Effect.WRITES_HEAP.value
 
 
@@ -56,7 +55,8 @@ def drop_idle_releases(graph: Graph) -> bool:
                 later = (block.ops[n] for n in range(at + 2, len(block.ops)))
                 if op.operands[0] in numbers or is_idle(op, following, later):
                     idle.add(op)
-    idle |= _InSlots(flow, arguments, idle).releases()
+    is_owner = any(op.attrs.get("owns_inputs") for block in flow.blocks for op in block.ops)
+    idle |= _InSlots(flow, arguments, idle, set() if is_owner else inputs).releases()
     remove(flow.blocks, idle.__contains__)
     return bool(idle)
 
@@ -64,17 +64,23 @@ def drop_idle_releases(graph: Graph) -> bool:
 class _InSlots:
     """A forward analysis of the values that are surely still where they were read from.
 
-    Each has a bit. It is lost at a store that may change its slot or that of one of its owners,
-    wherever Python may run, and at a release that is not idle, which may be its owner's.
+    That is lost at a call, and at a store that may change its slot or that of one of its owners.
+    Each value has two bits. A release that is not idle may be its owner's, and clears the first.
+    The second is set only if its owners lead back to one that is `held` throughout.
     """
 
     def __init__(
-        self, flow: ControlFlow, arguments: Mapping[Value, Sequence[Value]], idle: set[Op]
+        self,
+        flow: ControlFlow,
+        arguments: Mapping[Value, Sequence[Value]],
+        idle: set[Op],
+        held: set[Value],
     ) -> None:
-        self._flow, self._idle = flow, idle
+        self._flow, self._idle, self._held = flow, idle, held
         loads = [op.result for block in flow.blocks for op in block.ops if slot_loaded(op)]
         values = *loads, *(each for each in arguments if not isinstance(each.type, Scalar))
-        self._bits = {value: 1 << number for number, value in enumerate(values)}
+        self._bits = {value: 3 << 2 * number for number, value in enumerate(values)}
+        self._first = sum(self._bits.values()) // 3
         self._readers: dict[Hashable, int] = collections.defaultdict(int)
 
         def owners(value: Value) -> Iterable[Value]:
@@ -112,10 +118,11 @@ class _InSlots:
                 if kept & self._bits.get(_root(op.operands[0]), 0):
                     idle.append(op)
                 else:
-                    kept = 0
+                    kept &= ~self._first
             elif slot_loaded(op):
-                kept |= self._bits[op.result]
-            elif kept and _may_pause(op):
+                bits = self._bits[op.result]
+                kept = kept & ~bits | bits & (self._first | self._status(op.operands[0], kept))
+            elif effect_bits(op) & _WORLD:
                 kept = 0
             elif effect_bits(op) & _WRITES_HEAP and not OPS[op.name].drops_nothing:
                 for place in heap_writes(op):
@@ -125,18 +132,16 @@ class _InSlots:
     def _across(self, edge: Edge, kept: int) -> int:
         passed = kept
         for argument, parameter in edge.bindings():
-            bit = self._bits.get(parameter, 0)
-            is_kept = is_immortal(argument) or kept & self._bits.get(_root(argument), 0)
-            passed = passed | bit if is_kept else passed & ~bit
+            if bits := self._bits.get(parameter):
+                passed = passed & ~bits | bits & self._status(argument, kept)
         return passed
 
-
-def _may_pause(op: Op) -> bool:
-    """Whether the program's Python may run, if only in another thread during a kernel."""
-    if effect_bits(op) & _WORLD or op.name in ("poll", "call_pure"):
-        return True
-    values = () if op.name in _OF_ONE_ELEMENT else (*op.operands, *op.results)
-    return any(isinstance(value.type, Array) for value in values)
+    def _status(self, value: Value, kept: int) -> int:
+        """The value's two bits, repeated in the place of every value's."""
+        if is_immortal(value := _root(value)) or value in self._held:
+            return -1
+        bits = kept & self._bits.get(value, 0)
+        return -1 if bits & ~self._first else self._first if bits else 0
 
 
 def _root(value: Value) -> Value:

@@ -134,3 +134,31 @@ def test_a_namespace_written_under_a_computed_key():
     for _ in range(5):
         plain, settings = Settings(), Settings()
         assert compiled(settings, vars(settings), names) == f(plain, vars(plain), names)
+
+
+class Cell:
+    level = 0
+
+
+def test_an_entry_and_the_attribute_of_its_name_are_one_place():
+    def f(cells, tables, name):
+        total = 0
+        for cell, table in zip(cells, tables, strict=True):
+            total = total % 1000 + cell.level + table["count"] + len(table)
+            table["level"] = total
+            total += cell.level + len(table)
+            cell.count = total
+            total += table["count"]
+            table[name] = 1
+            total += cell.count + table["count"]
+        return total
+
+    def arguments():
+        cells = [Cell() for _ in range(20)]
+        for cell in cells:
+            cell.count = 1
+        return cells, [vars(cell) for cell in cells], "count"
+
+    compiled = pijit.jit(f, fullgraph=True)
+    assert [compiled(*arguments()) for _ in range(3)] == [f(*arguments())] * 3
+    assert not compiled.stats().side_exits
