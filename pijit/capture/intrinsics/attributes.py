@@ -198,10 +198,10 @@ def _store_in_class(t: Tracer, cls: type, name: str, value: ValueNode) -> ValueN
 def _from_class(t: Tracer, cls: type, name: str) -> ValueNode:
     if issubclass(cls, enum.Enum) and name in cls._member_map_:
         return Constant(cls._member_map_[name])
-    if class_lookup(type(cls), "__getattribute__") is not type.__getattribute__:
+    if class_member(t, type(cls), "__getattribute__") is not type.__getattribute__:
         raise Unsupported
     member = class_lookup(cls, name)
-    if member is UNKNOWN or _is_descriptor(class_lookup(type(cls), name), "__set__"):
+    if member is UNKNOWN or _is_descriptor(_guarded_member(t, type(cls), name), "__set__"):
         raise Unsupported
     if type(member) is types.BuiltinFunctionType:
         return Constant(class_member(t, cls, name))

@@ -11,7 +11,8 @@ typedef struct {
     PyObject **dying;   /* those whose count reached zero, and that are still to be looked into */
     Py_ssize_t waiting;
     int may_grow, is_full, searches;
-    int is_detached; /* the object has left its slot, but variables keep it and all that it holds */
+    int is_displaced;
+    int is_detached; /* then variables may keep some of what dies here, and all that it holds */
     Call *call; /* whose variables are still counted, if they are to be discounted */
     PyObject *const *frame;
     Form live;
@@ -21,7 +22,8 @@ typedef struct {
 static void begin(Trial *trial, int may_grow) {
     trial->lowered = trial->room;
     trial->dying = trial->room + FEW_OBJECTS;
-    trial->length = trial->waiting = trial->is_full = trial->is_detached = 0;
+    trial->length = trial->waiting = trial->is_full = 0;
+    trial->is_displaced = trial->is_detached = 0;
     trial->capacity = FEW_OBJECTS;
     trial->may_grow = may_grow;
     trial->call = NULL;
@@ -89,6 +91,7 @@ static __attribute__((noinline)) void discount_variables(Trial *trial, PyObject 
                  PyArray_Check(object)))
         return;
     trial->call = NULL;
+    trial->is_detached |= trial->is_displaced;
     for (Py_ssize_t i = 0; i < call->input_count; i++)
         take_one(trial, call->inputs[i]);
     for (int at = 0; at < slots_in(trial->live); at++)
@@ -104,11 +107,17 @@ static inline int lower(Trial *trial, PyObject *object) {
     return !Py_REFCNT(object);
 }
 
+/* Whether an object that a detached one shares could come to die unnoticed, when its other holder
+   is overwritten. */
+static __attribute__((noinline)) int is_at_risk(PyObject *shared) {
+    return is_awaited(shared) || (Py_REFCNT(shared) == 1 && pijit_is_watched(shared));
+}
+
 static inline int drop_child(PyObject *child, void *context) {
     Trial *trial = context;
     if (lower(trial, child))
         trial->dying[trial->waiting++] = child;
-    else if (trial->is_detached && child && is_awaited(child))
+    else if (trial->is_detached && child && is_at_risk(child))
         trial->is_full = 1; /* which ends the trial with a yes */
     /* A bounded trial does not walk a long container, even one of plain numbers. */
     return trial->is_full |= !trial->may_grow && --trial->capacity <= trial->length + 1;
@@ -211,7 +220,8 @@ static __attribute__((noinline)) int try_death(Call *call, PyObject *const *fram
                                                PyObject *object, int64_t flags, int may_linger) {
     Trial trial;
     begin_without_variables(&trial, call, frame, live);
-    trial.is_detached = flags & DISPLACED && Py_REFCNT(object) > 1;
+    trial.is_displaced = !!(flags & DISPLACED);
+    trial.is_detached = trial.is_displaced && Py_REFCNT(object) > 1;
     int is_seen = death_is_seen(&trial, object, may_linger);
     end(&trial);
     return is_seen;

@@ -162,3 +162,21 @@ def test_an_entry_and_the_attribute_of_its_name_are_one_place():
     compiled = pijit.jit(f, fullgraph=True)
     assert [compiled(*arguments()) for _ in range(3)] == [f(*arguments())] * 3
     assert not compiled.stats().side_exits
+
+
+@pytest.mark.parametrize(
+    ("name", "member"), [("__getattribute__", lambda *_: 7), ("size", property(lambda _: 7))]
+)
+def test_a_metaclass_that_comes_to_answer_for_its_class(name, member):
+    class Kind(type):
+        pass
+
+    class Box(metaclass=Kind):
+        size = 1
+
+    compiled = pijit.jit(lambda n: sum(Box.size for _ in range(n)))
+    assert compiled(100) == 100
+    setattr(Kind, name, member)
+    found = compiled(100)
+    delattr(Kind, name)
+    assert found == 700

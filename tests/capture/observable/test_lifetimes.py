@@ -428,7 +428,11 @@ def cut_item(outer):
     outer.items.pop()
 
 
-@pytest.mark.parametrize("is_followed", [False, True], ids=["stores", "pops"])
+@pytest.mark.parametrize(
+    ("is_followed", "is_wrapped"),
+    [(False, False), (False, True), (True, True)],
+    ids=["stores", "wrapped", "pops"],
+)
 @pytest.mark.parametrize(
     ("read", "cut"),
     [
@@ -440,7 +444,9 @@ def cut_item(outer):
     ],
     ids=["slot", "opaque", "owner", "merged", "item"],
 )
-def test_an_object_that_has_left_its_slot_dies_with_its_variable(read, cut, is_followed):
+def test_an_object_that_has_left_its_slot_dies_with_its_variable(
+    read, cut, is_followed, is_wrapped
+):
     """The lease has a second holder until then, so that no store is its last chance."""
 
     def f(outers):
@@ -459,7 +465,7 @@ def test_an_object_that_has_left_its_slot_dies_with_its_variable(read, cut, is_f
         outer = Box(Box())
         outer.counts, outer.is_on, outer.queue, outer.steps = [0], True, [Box()], 2000
         outer.spare = Lease("it", outer.counts)
-        if is_followed:
+        if is_wrapped:
             outer.spare = Box(outer.spare)
         if cut is cut_item:
             outer.items = [Box(outer.spare)]
