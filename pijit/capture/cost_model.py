@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.tracer import Fact, Tracer
-from pijit.capture.values.nodes import Compound, ObjectNode, ValueNode
+from pijit.capture.values.nodes import Compound, Constant, ObjectNode, ValueNode
 from pijit.deopt.kinds import COLUMN, ENCODED, GRID, LINE, PART, ROW, SERIES
 from pijit.errors import Reason
 from pijit.ir.graph import Graph, Op
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array, Dict, List
 from pijit.profiling import questions
+from pijit.profiling.work import COPIES
 
 # Nanoseconds that CPython and NumPy take, and that native code takes instead.
 _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
 _ATTRIBUTE, _INLINED_CALL = 8, 60
 _WRAPPERS = {PART: 70, ENCODED: 70, ROW: 600, COLUMN: 10_000, SERIES: 20_000, GRID: 20_000}
 _WRAPPERS |= {LINE: 20_000}
+_COPIERS = {id(each): COPIES[f"copy.{each.__name__}"] for each in (copy.copy, copy.deepcopy)}
 _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 # With no loop, a saving smaller than this for each opaque call would never be noticed.
 _LOST_BESIDE_OPAQUE_CALL = 1500
@@ -44,6 +47,9 @@ def _saving(fact: Fact) -> float:
     """A wrapper that stays virtual also saves what its library takes to make it."""
     is_made = fact.opcode in _OPERATIONS or fact.opcode is Opcode.LOAD_ATTRIBUTE
     spared = _WRAPPERS.get(fact.contents.kind, 0) if isinstance(fact.contents, Compound) else 0
+    if fact.opcode is Opcode.CALL and not any(op.name == "call" for op in fact.ops):
+        callees = (node.value for node in fact.inputs[:2] if type(node) is Constant)
+        spared += sum(_COPIERS.get(id(callee), 0) for callee in callees)
     return _saving_of(fact.opcode, fact.inputs, fact.ops) + (spared if is_made else 0)
 
 

@@ -15,6 +15,8 @@ import numpy as np
 SMALL_SIZE = 8
 # The longest tuple, list or dict whose items the guards read one by one.
 LONGEST_GUARDED = 16
+# The nanoseconds of a call that goes through many frames of Python, by its module and name.
+COPIES = {"copy.copy": 1500, "copy.deepcopy": 30_000}
 _ITERATION_SECONDS, _ARRAY_SECONDS, _ELEMENT_SECONDS = 2e-6, 2e-5, 4e-9
 
 

@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 from pijit.capture.guards.class_lookup import class_lookup, is_mutable_class
+from pijit.capture.prelude.containers import is_as_usual
 from pijit.capture.values.facts import UNKNOWN
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
@@ -70,7 +71,9 @@ def _namesake(owner: Any, **methods: Any) -> Any:
 
 def checked_length(method: Any, owner: Any) -> int:
     length = method(owner)
-    return length if type(length) is int and length >= 0 else in_cpython(_as_length, owner, length)
+    is_valid = type(length) is int and is_as_usual(length >= 0)
+    checked: int = length if is_valid else in_cpython(_as_length, owner, length)
+    return checked
 
 
 def _as_length(owner: Any, given: Any) -> int:

@@ -242,8 +242,10 @@ def _box_number(t: Tracer, node: NumberNode, final: bool) -> Value:
     forks = sum(op.name == "box" for op in t.emitted())
     if t.decided(node.tag) is not None or (final and forks < _MOST_FORKS_ON_RETURN):
         return t.value("box", node.value, python=not t.decide(node.tag))
-    number, tag = t.value("box", node.value), t.value("box", node.tag)
-    return call_helper(t, number_of_class, number, tag, role=Role.BOX_NUMBER)
+    number = t.value("box", node.value)
+    if has_own_ops(t):
+        return select_object(t, node.tag, number, t.value("box", node.value, python=True))
+    return call_helper(t, number_of_class, number, t.value("box", node.tag), role=Role.BOX_NUMBER)
 
 
 def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:

@@ -42,6 +42,7 @@ _MOST_OF_THE_WORK = 0.6
 _PATIENCE = 4
 # The least share of CPython's time that is worth a build.
 _LEAST_SHARE = 0.25
+_HOPELESS, _NEARLY_ALL = 0.1, 0.9
 # The nanoseconds that a call of native code takes by way of the hook.
 _THROUGH_HOOK = 600
 # The same from a library's C, where CPython would have had to make a frame of its own.
@@ -436,9 +437,23 @@ class Tier:
         elif artifact.code:
             self._settle_function(table, artifact)
         elif not self._is_root:
+            self._rule_out_callees(start, artifact)
             self.give_up(table, start, Reason.UNPROFITABLE)
         elif _may_hide_work(artifact):
+            self._rule_out_callees(start, artifact)
             self.fall_back()
+
+    def _rule_out_callees(self, start: Start, artifact: Artifact[Any]) -> None:
+        """One that does nearly all the work of a hopeless graph would give that graph again."""
+        estimate, least = artifact.estimate, _NEARLY_ALL * self.counts.worked()
+        is_whole = self._efforts.of(start, is_loop=False).extent is Extent.WHOLE
+        if least and is_whole and estimate.returns and estimate.share < _HOPELESS:
+            for callee in self._units.members_among(artifact.guards.definitions):
+                callee.give_up_if_worked(least)
+
+    def give_up_if_worked(self, seconds: float) -> None:
+        if self._start and not (self._is_root or self._is_tried) and self.counts.worked() > seconds:
+            self.give_up(self._table(), self._start, Reason.UNPROFITABLE)
 
     def _settle_loop(self, loop: _native.LoopCounter, artifact: Artifact[Any]) -> None:
         if not artifact.code:

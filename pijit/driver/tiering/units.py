@@ -19,6 +19,7 @@ import numpy as np
 from pijit.bytecode.start import Start, parameters_of
 from pijit.driver.policy import Policy
 from pijit.driver.tiering.partition import Partition
+from pijit.profiling.work import COPIES
 from pijit.runtime import _native
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ _STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
 def _cost_of(function: FunctionType) -> int:
     module = str(function.__globals__.get("__name__"))
     costs = (cost for prefix, cost in _SLOW_LIBRARIES.items() if module.startswith(prefix))
-    return next(costs, _LIBRARY_CALL)
+    return next(costs, COPIES.get(f"{module}.{function.__name__}", _LIBRARY_CALL))
 
 
 def _takes_integrand(function: FunctionType) -> bool:
@@ -73,6 +74,7 @@ class Candidate(Protocol):
     def is_apart(self) -> bool: ...
     def is_awaited(self) -> bool: ...
     def is_untried_unit(self) -> bool: ...
+    def give_up_if_worked(self, seconds: float) -> None: ...
     def count_calls(self) -> None: ...
     def count_steps(self) -> None: ...
     def iterations(self) -> Iterable[tuple[Hashable, float]]: ...
@@ -152,6 +154,10 @@ class Units:
             each.counter and density(each.counter) > least and each.is_untried_unit()
             for each in others
         )
+
+    def members_among(self, codes: Iterable[object]) -> list[Candidate]:
+        wanted = set(map(id, codes))
+        return [m for m in list(self._members) if m.counter and id(m.counter.code) in wanted]
 
     def note_iterations(self) -> None:
         for member in list(self._members):

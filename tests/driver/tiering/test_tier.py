@@ -1,5 +1,6 @@
 """What is compiled, and when, under the policy that users have."""
 
+import copy
 import inspect
 import io
 import subprocess
@@ -377,3 +378,23 @@ def test_a_decorated_generator_stays_within_its_stack():
     text = "import pijit\n@pijit.jit\ndef halves(x):\n    yield x / 2\nprint(list(halves(3)))"
     done = subprocess.run([sys.executable, "-X", "dev", "-c", text], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "[1.5]\n")
+
+
+def test_a_function_that_only_copies_is_counted_as_the_work_that_it_is(native_runs):
+    def breed(genome, n):
+        return drive(lambda i: copy.deepcopy(genome)[0][i % 2], n)
+
+    assert pijit.jit(breed)([[1, 2], {"weights": [0.5]}], 100) == 150
+    assert native_runs() > 50
+
+
+def test_the_callee_of_a_hopeless_graph_is_not_captured_again(captures):
+    def relay(n):
+        return same(same(same(n))) if n else [same(same(n)), same(n)]
+
+    def main(n):
+        return relay(n)
+
+    compiled = pijit.jit(main)
+    assert [compiled(20) for _ in range(2000)] == [20] * 2000
+    assert "main" in captures and "relay" not in captures

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pijit.capture.grad.primitives import refuse
+from pijit.capture.prelude.containers import is_as_usual
 from pijit.capture.prelude.libraries.support import (
     Proxy,
     constants,
@@ -46,7 +47,7 @@ def _table(spline: Any, name: str, private: str) -> Any:
 def _is_covered(spline: Any, knots: Any, c: Any, x: Any, nu: Any) -> bool:
     if not (is_doubles(knots) and is_doubles(c) and is_real(x) and type(nu) is int):
         return False
-    return bool(nu >= 0 and spline.axis == 0 and knots[0] < knots[-1])
+    return is_as_usual(bool((nu >= 0) & (spline.axis == 0) & (knots[0] < knots[-1])))
 
 
 def _mapped(value_at: Any, knots: Any, c: Any, tail: Any, x: Any, *options: Any) -> Any:
@@ -91,7 +92,8 @@ def _piece_at(knots: Any, c: Any, point: float, nu: int, extrapolate: Any) -> fl
 def piecewise(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None, *, _own: Any) -> Any:
     if scipy_class(self) in _PIECEWISE and (spline := _holder(self)) is not None:
         knots, c = _table(spline, "x", "_x"), _table(spline, "c", "_c")
-        if _is_covered(spline, knots, c, x, nu) and c.ndim <= 3 and c.shape[1] == len(knots) - 1:
+        is_covered = _is_covered(spline, knots, c, x, nu) and c.ndim <= 3
+        if is_covered and is_as_usual(c.shape[1] == len(knots) - 1):
             mode = spline.extrapolate if extrapolate is None else extrapolate
             return _mapped(_piece_at, knots, c, c.shape[2:], x, nu, mode)
     return in_cpython(_own, self, x, nu, extrapolate)
@@ -129,7 +131,7 @@ def _basis_at(knots: Any, c: Any, point: float, k: int, nu: int, extrapolate: An
 def b_spline(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None, *, _own: Any) -> Any:
     if scipy_class(self) == "BSpline" and (spline := _holder(self)) is not None:
         knots, c, k = _table(spline, "t", "_t"), _table(spline, "c", "_c"), spline.k
-        if _is_covered(spline, knots, c, x, nu) and c.ndim <= 2 and nu <= k:
+        if _is_covered(spline, knots, c, x, nu) and c.ndim <= 2 and is_as_usual(nu <= k):
             mode = spline.extrapolate if extrapolate is None else extrapolate
             return _mapped(_basis_at, knots, c, c.shape[1:], x, k, nu, mode)
     return in_cpython(_own, self, x, nu, extrapolate)
@@ -142,8 +144,9 @@ def _is_fitpack(tck: Any, x: Any, nu: Any, ext: Any) -> bool:
     knots, c, k = tck
     if not (is_doubles(knots) and is_doubles(c) and type(k) is int and is_real(x)):
         return False
-    is_whole = knots.ndim == c.ndim == 1 and 0 < k <= 5 and len(c) >= len(knots) - k - 1 > k
-    return bool(is_whole and nu == ext == 0 and np.size(x))
+    if not (knots.ndim == c.ndim == 1 and nu == ext == 0):
+        return False
+    return is_as_usual(bool(0 < k <= 5 and len(c) >= len(knots) - k - 1 > k and np.size(x)))
 
 
 def splev(x: Any, tck: Any, der: Any = 0, ext: Any = 0, *, _own: Any) -> Any:
