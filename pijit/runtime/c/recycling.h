@@ -80,7 +80,8 @@ static inline int is_only_references(PyObject *object, Fields *fields) {
     if (!PyDict_CheckExact(dict) || dict->ma_values || !DK_IS_UNICODE(dict->ma_keys))
         return 0;
     PyDictKeysObject *keys = dict->ma_keys;
-    *fields = (Fields){.places = &DK_UNICODE_ENTRIES(keys)->me_key, .count = 2 * keys->dk_nentries};
+    void *entries = DK_UNICODE_ENTRIES(keys); /* not aligned if there are none */
+    *fields = (Fields){.places = entries, .count = 2 * keys->dk_nentries};
     return 1;
 }
 
