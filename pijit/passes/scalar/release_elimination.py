@@ -3,9 +3,11 @@
 Capture cannot tell what a block's parameter will hold, nor what a store will overwrite. Once the
 graph is whole, each value is traced to its sources. An op is idle if every source is a constant, a
 number, an input that the caller holds, or an object that another variable still holds. So is the
-release of an object that is stored straight back, as in `self.x += dx` on an array, or that the
-next store puts elsewhere in the same owner, as in a swap, or that is still in the slot from which
-it was read, as `ray.origin` is in `ray.origin.x`.
+release of an object that is:
+
+- stored straight back, as in `self.x += dx` on an array;
+- put elsewhere in the same owner by the next store, as in a swap;
+- still in the slot from which it was read, as `ray.origin` is in `ray.origin.x`.
 """
 
 from __future__ import annotations
@@ -81,17 +83,18 @@ class _InSlots:
         values = *loads, *(each for each in arguments if not isinstance(each.type, Scalar))
         self._bits = {value: 3 << 2 * number for number, value in enumerate(values)}
         self._first = sum(self._bits.values()) // 3
-        self._readers: dict[Hashable, int] = collections.defaultdict(int)
-
-        def owners(value: Value) -> Iterable[Value]:
-            if value.op:
-                return map(_root, value.op.operands[:1] if slot_loaded(value.op) else ())
-            return map(_root, arguments.get(value, ()))
-
-        for value, bit in self._bits.items():
-            for owner in reach([value], owners):
-                for place in heap_reads(owner.op) if owner.op and slot_loaded(owner.op) else ():
-                    self._readers[place] |= bit
+        dependants = collections.defaultdict[Value, list[Value]](list)
+        read_from = collections.defaultdict[Hashable, list[Value]](list)
+        for value in values:
+            for owner in value.op.operands[:1] if value.op else arguments[value]:
+                dependants[_root(owner)].append(value)
+            for place in heap_reads(value.op) if value.op else ():
+                read_from[place].append(value)
+        # The bits that a store to each place clears.
+        self._readers = {
+            place: sum(map(self._bits.__getitem__, reach(read, dependants.__getitem__)))
+            for place, read in read_from.items()
+        }
 
     def releases(self) -> set[Op]:
         """Those of such values."""
@@ -126,7 +129,7 @@ class _InSlots:
                 kept = 0
             elif effect_bits(op) & _WRITES_HEAP and not OPS[op.name].drops_nothing:
                 for place in heap_writes(op):
-                    kept &= ~self._readers[place]
+                    kept &= ~self._readers.get(place, 0)
         return kept, idle
 
     def _across(self, edge: Edge, kept: int) -> int:
