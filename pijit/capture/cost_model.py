@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,7 +22,6 @@ _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
 _ATTRIBUTE, _INLINED_CALL = 8, 60
 _WRAPPERS = {PART: 70, ENCODED: 70, ROW: 600, COLUMN: 10_000, SERIES: 20_000, GRID: 20_000}
 _WRAPPERS |= {LINE: 20_000}
-_COPIERS = {id(each): COPIES[f"copy.{each.__name__}"] for each in (copy.copy, copy.deepcopy)}
 _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 # With no loop, a saving smaller than this for each opaque call would never be noticed.
 _LOST_BESIDE_OPAQUE_CALL = 1500
@@ -49,7 +47,7 @@ def _saving(fact: Fact) -> float:
     spared = _WRAPPERS.get(fact.contents.kind, 0) if isinstance(fact.contents, Compound) else 0
     if fact.opcode is Opcode.CALL and not any(op.name == "call" for op in fact.ops):
         callees = (node.value for node in fact.inputs[:2] if type(node) is Constant)
-        spared += sum(_COPIERS.get(id(callee), 0) for callee in callees)
+        spared += sum(COPIES.get(id(callee), 0) for callee in callees)
     return _saving_of(fact.opcode, fact.inputs, fact.ops) + (spared if is_made else 0)
 
 

@@ -6,6 +6,7 @@ counts and sizes, which are the same on every run, and never on a clock.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,8 +16,8 @@ import numpy as np
 SMALL_SIZE = 8
 # The longest tuple, list or dict whose items the guards read one by one.
 LONGEST_GUARDED = 16
-# The nanoseconds of a call that goes through many frames of Python, by its module and name.
-COPIES = {"copy.copy": 1500, "copy.deepcopy": 30_000}
+# The nanoseconds of a call that goes through many frames of Python, by the function's id.
+COPIES = {id(copy.copy): 1500, id(copy.deepcopy): 30_000}
 _ITERATION_SECONDS, _ARRAY_SECONDS, _ELEMENT_SECONDS = 2e-6, 2e-5, 4e-9
 
 

@@ -106,7 +106,7 @@ def _result_pattern(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) 
 
 def _keep_sets_real(t: Tracer, args: Arguments) -> None:
     """The call would get a copy of a native set, which can take far longer than `small & large`."""
-    for contents in map(t.state.view, args if t.state.weight > 1 and not t.fullgraph else ()):
+    for contents in map(t.state.view, args):
         if isinstance(contents, NativeNode) and contents.cls is set:
             raise t.plans.restart_as_real(contents.site)
 
@@ -118,7 +118,8 @@ def call_plain(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Va
         is_shown_array = formats and isinstance(node, ArrayNode)
         if not (is_shown_array or is_plain(t, node, containers=only_reads)):
             raise Unsupported
-    if len(args) > 1 and not formats:
+    is_in_loop = t.state.weight > 1
+    if is_in_loop and len(args) > 1 and not (formats or t.fullgraph):
         _keep_sets_real(t, args)
     if Builtin.SEEKS in entry.builtin and any(holds_floats(t, node) for node in args):
         t.origins.seeks_floats = True

@@ -50,7 +50,7 @@ _STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
 def _cost_of(function: FunctionType) -> int:
     module = str(function.__globals__.get("__name__"))
     costs = (cost for prefix, cost in _SLOW_LIBRARIES.items() if module.startswith(prefix))
-    return next(costs, COPIES.get(f"{module}.{function.__name__}", _LIBRARY_CALL))
+    return next(costs, COPIES.get(id(function), _LIBRARY_CALL))
 
 
 def _takes_integrand(function: FunctionType) -> bool:

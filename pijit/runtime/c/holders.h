@@ -15,6 +15,13 @@ static inline PyWeakReference *first_weak_reference(PyObject *object) {
     return offset && !PyType_Check(object) ? *(PyWeakReference **)((char *)object + offset) : NULL;
 }
 
+static inline int has_weak_callback(PyObject *object) {
+    for (PyWeakReference *each = first_weak_reference(object); each; each = each->wr_next)
+        if (each->wr_callback)
+            return 1;
+    return 0;
+}
+
 static inline int slots_in(Form live) { return Py_ABS(live[0]); }
 
 static inline PyObject *held_in(PyObject *const *frame, Form live, int at) {
@@ -49,12 +56,7 @@ static inline int outlives(PyObject *object, PyObject *const *frame, Form live, 
    object out of any slot, in case its other holders are kept by variables alone. */
 static inline int is_awaited(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);
-    if (type->tp_finalize && type->tp_flags & Py_TPFLAGS_HEAPTYPE)
-        return 1;
-    PyWeakReference *each = first_weak_reference(object);
-    while (each && !each->wr_callback)
-        each = each->wr_next;
-    return each != NULL;
+    return (type->tp_finalize && type->tp_flags & Py_TPFLAGS_HEAPTYPE) || has_weak_callback(object);
 }
 
 /* With more slots than this, it is quicker to look into an object than to count its holders. */

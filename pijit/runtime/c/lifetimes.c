@@ -117,7 +117,7 @@ static inline int drop_child(PyObject *child, void *context) {
     Trial *trial = context;
     if (lower(trial, child))
         trial->dying[trial->waiting++] = child;
-    else if (trial->is_detached && child && is_at_risk(child))
+    else if (trial->is_detached && child && !is_plain(child) && is_at_risk(child))
         trial->is_full = 1; /* which ends the trial with a yes */
     /* A bounded trial does not walk a long container, even one of plain numbers. */
     return trial->is_full |= !trial->may_grow && --trial->capacity <= trial->length + 1;
@@ -146,9 +146,8 @@ static int owns_objects(PyObject *object) {
 }
 
 static int runs_code_at_death(PyObject *object) {
-    for (PyWeakReference *each = first_weak_reference(object); each; each = each->wr_next)
-        if (each->wr_callback)
-            return 1;
+    if (has_weak_callback(object))
+        return 1;
     PyArrayObject *array = (PyArrayObject *)object;
     if (owns_objects(object) && !(PyArray_ISOBJECT(array) && PyArray_ISONESEGMENT(array)))
         return 1; /* its items are too hard to find */
